@@ -173,6 +173,9 @@ func (g *consumerGroup) forgetState() {
 // finish lets the verdicts still queued reach Redis, and commits.
 func (g *consumerGroup) finish(ctx context.Context) {
 	g.mu.Lock()
+	for _, s := range g.subscriptions {
+		s.abandon(func(*earlyReceive) bool { return true })
+	}
 	var last *verdictBatch
 	if n := len(g.verdicts); n > 0 {
 		last = g.verdicts[n-1]

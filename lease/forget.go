@@ -3,6 +3,7 @@ package lease
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
 
 	"gantry/storage"
@@ -47,16 +48,15 @@ func (e *Engine) dropQueues(ctx context.Context, groupName, topic string) error 
 	if err != nil {
 		return err
 	}
-	var changes []queueChange
-	for _, q := range state.queues {
-		if q.queue.Topic != topic {
-			continue
-		}
+	queues := slices.DeleteFunc(state.queues, func(q *queueState) bool { return q.queue.Topic != topic })
+	changes := make([]queueChange, len(queues))
+	err = inParallel(len(queues), func(i int) error {
+		changes[i] = queueChange{Queue: queues[i].Name}
 		// A 4.x broker keeps the offset, at which the group would enter a new topic of that name.
-		if err := e.cluster.Commit(ctx, groupName, q.queue, 0); err != nil && !errors.Is(err, storage.ErrNoTopic) {
-			return err
-		}
-		changes = append(changes, queueChange{Queue: q.Name})
+		return ignore(e.cluster.Commit(ctx, groupName, queues[i].queue, 0), storage.ErrNoTopic)
+	})
+	if err != nil {
+		return err
 	}
 	if _, err := s.changeQueues(ctx, "drop", "", changes); err != nil {
 		return err

@@ -85,6 +85,9 @@ func ParseHandle(text string) (Handle, error) {
 	if len(text) <= fixed || text[0] != simpleHandle && text[0] != pushHandle || strings.ContainsFunc(text[:fixed], outsideTokens) {
 		return Handle{}, ErrBadHandle
 	}
+	if strings.Trim(text[1+tokenLength:1+idLength], "0123456789abcdef") != "" {
+		return Handle{}, fmt.Errorf("%w: it names no offset", ErrBadHandle)
+	}
 	number, names, _ := strings.Cut(text[fixed:], ":")
 	attempt, err := strconv.ParseUint(number, 10, 31)
 	group, topic, _ := strings.Cut(names, ":")

@@ -83,6 +83,7 @@ func (g *consumerGroup) tend() bool {
 			g.unsubscribe(s, outcome{retry: true})
 		}
 		s.tend()
+		s.early.tend()
 	}
 	g.retries.tend()
 	return true

@@ -31,7 +31,7 @@ func (g *consumerGroup) materialize(ctx context.Context, s *subscription, spec r
 			}
 		}
 		if size > 2*batchBytes || ctx.Err() != nil || failed[id.epoch()] {
-			g.submit(verdict(verdictRelease, id, spec.Delivery, 0))
+			g.submit(verdict(verdictUndelivered, id, spec.Delivery, 0))
 			continue
 		}
 		if record == nil && err == nil {
@@ -63,7 +63,7 @@ func (g *consumerGroup) materialize(ctx context.Context, s *subscription, spec r
 				failed = map[string]bool{}
 			}
 			failed[id.epoch()] = true
-			g.submit(verdict(verdictRelease, id, spec.Delivery, unreadablePause))
+			g.submit(verdict(verdictUndelivered, id, spec.Delivery, unreadablePause))
 		}
 	}
 	return deliveries

@@ -168,6 +168,7 @@ func (e *Engine) Leave(ctx context.Context, group, clientID string) error {
 	g.mu.Lock()
 	for _, s := range g.subscriptions {
 		delete(s.joined, holder)
+		s.abandon(func(early *earlyReceive) bool { return early.spec.Holder == holder })
 		s.dismiss(func(r *receiver) bool { return r.spec.Holder == holder }, outcome{})
 	}
 	g.mu.Unlock()
@@ -181,14 +182,14 @@ func (e *Engine) Leave(ctx context.Context, group, clientID string) error {
 func (g *consumerGroup) judgeHeld(ctx context.Context, holder string, judge func(id messageID, delivery string) string) error {
 	for page := prefixRange(holder, 4*maxVerdicts); ; {
 		held, err := g.store.redis.ZRangeByLex(ctx, g.store.keys[keyHeld], page).Result()
-		if err != nil || len(held) == 0 {
+		if err != nil {
 			return storeError(err)
 		}
 		verdicts := make([]string, len(held))
 		for i, entry := range held {
 			verdicts[i] = judge(messageID(entry[2*tokenLength:]), entry[tokenLength:2*tokenLength])
 		}
-		if _, err := g.submitAll(ctx, verdicts); err != nil {
+		if _, err := g.submitAll(ctx, verdicts); err != nil || int64(len(held)) < page.Count {
 			return err
 		}
 		page.Min = "(" + held[len(held)-1]

@@ -69,34 +69,38 @@ func (e *Engine) receiveOnce(ctx context.Context, req *ReceiveRequest, spec rece
 	if len(result.messages) == 0 {
 		return nil, result, err
 	}
+	spec.Delivery = result.delivery
 	deliveries := g.materialize(ctx, s, spec, &result)
 	// An instance that stalled must not hand out what may be with another consumer by now.
 	if ctx.Err() != nil || !spec.Push && time.Since(result.leased) > max(req.Invisible, time.Second) {
 		e.Undelivered(deliveries)
 		deliveries = nil
 	}
+	s.followBatch(spec, len(deliveries))
 	return deliveries, outcome{retry: true}, nil
 }
 
 // await queues a receiver, and returns when it has an outcome or has waited long enough.
 func (g *consumerGroup) await(ctx context.Context, s *subscription, spec receiverSpec, wait time.Duration) (outcome, error) {
-	done := make(chan outcome, 1)
-	r := &receiver{spec: spec, done: done}
 	g.mu.Lock()
 	if s.closed || g.ctx.Err() != nil {
 		g.mu.Unlock()
 		return outcome{retry: true}, nil
 	}
-	s.receivers = append(s.receivers, r)
-	g.schedule(s)
-	s.want()
-	g.retries.want()
+	r := s.adopt(spec)
+	if r == nil {
+		r = &receiver{spec: spec, done: make(chan outcome, 1)}
+		s.enlist(r)
+	}
 	g.mu.Unlock()
+	if len(r.done) > 0 {
+		return <-r.done, nil
+	}
 
 	timer := time.NewTimer(wait)
 	defer timer.Stop()
 	select {
-	case result := <-done:
+	case result := <-r.done:
 		return result, nil
 	case <-timer.C:
 	case <-ctx.Done():
@@ -105,7 +109,7 @@ func (g *consumerGroup) await(ctx context.Context, s *subscription, spec receive
 	s.dismiss(func(other *receiver) bool { return other == r }, outcome{})
 	failure := g.failure
 	g.mu.Unlock()
-	result := <-done
+	result := <-r.done
 	result.retry = true
 	return result, failure
 }

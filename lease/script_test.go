@@ -13,15 +13,15 @@ import (
 )
 
 // clockedStep is the step script on a clock that the test sets.
-var clockedStep = redis.NewScript(strings.Replace(stepSource, "call('TIME')", "{ math.floor(input.clock / 1000), input.clock % 1000 * 1000 }", 1))
+var clockedStep = redis.NewScript(strings.Replace(stepSource, "call('TIME')", "cjson.decode(call('GET', KEYS[1] .. ':clock'))", 1))
 
 // bench drives the scripts of one group directly, on one topic.
 type bench struct {
-	t      testing.TB
-	store  *store
-	now    int64
-	policy policy
-	topic  string
+	t          testing.TB
+	store      *store
+	now, clock int64
+	policy     policy
+	topic      string
 }
 
 func newBench(t testing.TB, client redis.UniversalClient) *bench {
@@ -29,6 +29,7 @@ func newBench(t testing.TB, client redis.UniversalClient) *bench {
 		t: t, store: newStore(client, "test:", randomToken()), now: 1_800_000_000_000, topic: digest("topic"),
 		policy: policy{Attempts: 17, Hold: 3 * 3600_000, ParkLimit: 1_000_000},
 	}
+	b.store.stepScript = clockedStep
 	_, err := b.store.members(t.Context(), &membersInput{
 		Operation: "join", Holder: digest("first"), Member: "{}", TakeOver: true, Topic: b.topic, Filter: "all", Subscription: "{}",
 	})
@@ -57,13 +58,14 @@ func (b *bench) input(instance string, verdicts []string, requests ...topicReque
 }
 
 func (b *bench) run(input *stepInput) *stepReply {
-	var reply stepReply
-	clocked := struct {
-		*stepInput
-		Clock int64 `json:"clock"`
-	}{input, b.now}
-	require.NoError(b.t, decodeReply(b.store.run(b.t.Context(), clockedStep, "reply:"+input.Instance, clocked), &reply))
-	return &reply
+	if b.now != b.clock {
+		clock := fmt.Sprintf("[%d,%d]", b.now/1000, b.now%1000*1000)
+		require.NoError(b.t, b.store.redis.Set(b.t.Context(), b.store.keys[keyState]+":clock", clock, 0).Err())
+		b.clock = b.now
+	}
+	reply, err := b.store.step(b.t.Context(), input)
+	require.NoError(b.t, err)
+	return reply
 }
 
 func (b *bench) step(verdicts []string, requests ...topicRequest) *stepReply {
@@ -182,7 +184,7 @@ func (p *pusher) poll(verdicts ...string) int {
 	var written []string
 	for _, id := range ids {
 		p.held = append(p.held, verdict(verdictAck, id, spec[0].Delivery, 0))
-		written = append(written, verdict(verdictWritten, id, spec[0].Delivery, 0))
+		written = append(written, verdict(verdictArrived, id, spec[0].Delivery, 0))
 	}
 	if p.next += int64(len(ids)); len(ids) > 0 {
 		p.step(written)
@@ -284,6 +286,7 @@ func checkPartialState(t *testing.T, b *bench) {
 }
 
 func checkNewerFormat(t *testing.T, b *bench) {
+	b.store.stepScript = stepScript
 	require.NoError(t, b.store.redis.HSet(t.Context(), b.store.keys[keyState], "format", "2").Err())
 	_, err := b.store.step(t.Context(), b.input("a", nil))
 	require.ErrorIs(t, err, ErrNewerFormat)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"strings"
 	"time"
 
 	"gantry/otel"
@@ -97,7 +96,7 @@ func (g *consumerGroup) concludeVerdicts(batch *verdictBatch, accepted string, e
 		return
 	}
 	for _, entry := range batch.entries {
-		if strings.HasPrefix(entry, string(verdictWritten)) || strings.HasPrefix(entry, string(verdictRelease)) {
+		if kind := kindOf(entry); kind == verdictArrived || kind == verdictRelease || kind == verdictUndelivered {
 			g.enqueue(entry)
 		}
 	}
@@ -120,6 +119,9 @@ func (g *consumerGroup) judge(kind verdictKind, h *Handle, after time.Duration) 
 		if capped || s.hasParked() {
 			g.schedule(s)
 		}
+	}
+	if s != nil && kind == verdictAck {
+		s.noteAck(h.delivery)
 	}
 	return g.enqueue(entry), s
 }
@@ -198,14 +200,14 @@ func (e *Engine) DeadLetter(ctx context.Context, h Handle) error {
 // Delivered says that the reply with one Receive's deliveries has arrived. Only then are push leases renewed.
 func (e *Engine) Delivered(deliveries []Delivery) {
 	if len(deliveries) > 0 && deliveries[0].Handle.Push {
-		e.report(verdictWritten, deliveries)
+		e.report(verdictArrived, deliveries)
 	}
 }
 
 // Undelivered hands one Receive's deliveries back at once, with no attempt spent.
 func (e *Engine) Undelivered(deliveries []Delivery) {
 	if len(deliveries) > 0 {
-		e.report(verdictRelease, deliveries)
+		e.report(verdictUndelivered, deliveries)
 	}
 }
 
@@ -218,5 +220,12 @@ func (e *Engine) report(kind verdictKind, deliveries []Delivery) {
 	defer g.mu.Unlock()
 	for _, d := range deliveries {
 		g.enqueue(verdict(kind, d.Handle.id, d.Handle.delivery, 0))
+	}
+}
+
+// handBack is Undelivered for a grant that no call has taken. The caller holds mu.
+func (g *consumerGroup) handBack(delivery string, messages []leased) {
+	for _, m := range messages {
+		g.enqueue(verdict(verdictUndelivered, m.id, delivery, 0))
 	}
 }

@@ -202,26 +202,9 @@ type move struct {
 
 func (s *store) step(ctx context.Context, input *stepInput) (*stepReply, error) {
 	var reply stepReply
-	return &reply, decodeReply(s.run(ctx, stepScript, "reply:"+input.Instance, input), &reply)
-}
-
-// verdictKind names a function of the verdicts table in lua/settle.lua.
-type verdictKind string
-
-const (
-	verdictAck        verdictKind = "a"
-	verdictExtend     verdictKind = "e"
-	verdictNack       verdictKind = "n"
-	verdictRelease    verdictKind = "r"
-	verdictStale      verdictKind = "s"
-	verdictWritten    verdictKind = "w"
-	verdictForward    verdictKind = "f"
-	verdictDeadLetter verdictKind = "d"
-)
-
-func verdict(kind verdictKind, id messageID, delivery string, after time.Duration) string {
-	if after <= 0 {
-		return string(kind) + string(id) + delivery
-	}
-	return string(kind) + string(id) + delivery + strconv.FormatInt(after.Milliseconds(), 10)
+	sent, verdicts := *input, pack(input.Verdicts)
+	sent.Verdicts = verdicts.entries
+	err := decodeReply(s.run(ctx, s.stepScript, "reply:"+input.Instance, &sent), &reply)
+	reply.Accepted = verdicts.unpack(reply.Accepted)
+	return &reply, err
 }

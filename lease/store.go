@@ -16,8 +16,8 @@ var luaFiles embed.FS
 // luaSource joins Lua files into one chunk, so that each sees the locals of those before it. First come the
 // constants that Go needs too.
 func luaSource(names ...string) string {
-	source := fmt.Appendf(nil, "local FORMAT, ALIVE_MS, YIELD_MS, MOVE_MS, REPLY_MS = %q, %d, %d, %d, '%d'\n",
-		stateFormat, aliveFor.Milliseconds(), yieldLimit.Milliseconds(), moveTime.Milliseconds(), replyKept.Milliseconds())
+	source := fmt.Appendf(nil, "local FORMAT, ALIVE_MS, YIELD_MS, MOVE_MS, PUSH_LEASE_MS, REPLY_MS = %q, %d, %d, %d, %d, '%d'\n", stateFormat,
+		aliveFor.Milliseconds(), yieldLimit.Milliseconds(), moveTime.Milliseconds(), PushLease.Milliseconds(), replyKept.Milliseconds())
 	for _, name := range names {
 		part, err := luaFiles.ReadFile("lua/" + name + ".lua")
 		if err != nil {
@@ -56,10 +56,12 @@ type store struct {
 	redis  redis.UniversalClient
 	prefix string
 	keys   []string
+	// stepScript is a field so that tests can set its clock.
+	stepScript *redis.Script
 }
 
 func newStore(client redis.UniversalClient, fleetPrefix, group string) *store {
-	s := &store{redis: client, prefix: fleetPrefix + "group:{" + group + "}:"}
+	s := &store{redis: client, prefix: fleetPrefix + "group:{" + group + "}:", stepScript: stepScript}
 	for _, name := range keyNames {
 		s.keys = append(s.keys, s.prefix+name)
 	}

@@ -28,6 +28,7 @@ type subscription struct {
 	joined map[string]time.Time
 	// receivers wait in order of arrival.
 	receivers []*receiver
+	early     headStarts
 	// owed is how far the look-ahead has fallen behind the receivers.
 	owed int
 	// ready is how many messages the last step left ready in Redis.
@@ -43,13 +44,16 @@ type receiver struct {
 	spec receiverSpec
 	done chan outcome
 	// While inStep, the step decides the outcome; leaving asks it to end the wait.
-	inStep, leaving bool
-	cappedUntil     time.Time
+	inStep, leaving, granted bool
+	// abandoned says that nobody waits for the outcome.
+	abandoned   bool
+	cappedUntil time.Time
 }
 
 // outcome ends a wait: with a grant, with nothing, or with word to subscribe again.
 type outcome struct {
 	messages []leased
+	delivery string
 	leased   time.Time
 	retry    bool
 	// replaced says that another filter has taken the place of the receiver's.
@@ -66,6 +70,7 @@ func (g *consumerGroup) newSubscription(topic string, f *filter.Filter) *subscri
 	topic = strings.Clone(topic)
 	s := &subscription{
 		feed: feed{group: g, filter: f}, topic: topic, digest: digest(topic), filterDigest: filterDigest(f),
+		early:  headStarts{batches: map[string]*followedBatch{}, habits: map[string]*habit{}},
 		joined: map[string]time.Time{}, latency: otel.DeliveryLatency.With(g.name),
 		delivered: otel.Delivered.With(g.name, topic), retried: otel.Retried.With(g.name, topic), acked: otel.Acked.With(g.name, topic),
 	}
@@ -79,10 +84,19 @@ func (g *consumerGroup) unsubscribe(s *subscription, why outcome) {
 		return
 	}
 	s.closed = true
+	s.abandon(func(*earlyReceive) bool { return true })
 	s.close()
 	delete(g.subscriptions, s.topic)
 	delete(g.byDigest, s.digest)
 	s.dismiss(func(*receiver) bool { return true }, why)
+}
+
+// enlist has the next step serve a receiver.
+func (s *subscription) enlist(r *receiver) {
+	s.receivers = append(s.receivers, r)
+	s.group.schedule(s)
+	s.want()
+	s.group.retries.want()
 }
 
 // dismiss ends the wait of the receivers that match. Those in a step leave when it is over.
@@ -167,13 +181,16 @@ func (s *subscription) conclude(p *plan, listed []*receiver, answer *topicAnswer
 		for i := range messages {
 			messages[i].record = p.records[messages[i].id]
 		}
-		r.done <- outcome{messages: messages, leased: p.started}
-		r.done = nil
+		if r.granted = true; r.abandoned {
+			g.handBack(r.spec.Delivery, messages)
+		} else {
+			r.done <- outcome{messages: messages, delivery: r.spec.Delivery, leased: p.started}
+		}
 	}
 	for _, r := range listed {
 		r.inStep, r.spec.Again = false, r.spec.Again && g.failure != nil
 	}
-	s.receivers = slices.DeleteFunc(s.receivers, func(r *receiver) bool { return r.done == nil })
+	s.receivers = slices.DeleteFunc(s.receivers, func(r *receiver) bool { return r.granted })
 	s.dismiss(func(r *receiver) bool { return r.leaving }, outcome{})
 	if s.closed || answer.Stale {
 		why := outcome{retry: true, replaced: answer.Stale}

@@ -40,6 +40,8 @@ const (
 	MaxBatch = 32
 	// MaxMembers is the most live consumers of one group.
 	MaxMembers = 50_000
+	// PushLease is how long a push consumer's lease runs before it must be renewed.
+	PushLease = 10 * time.Second
 )
 
 // Client is a consumer. Only ID identifies it; the rest is shown to operators.

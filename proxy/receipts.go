@@ -9,8 +9,7 @@ import (
 	"gantry/lease"
 )
 
-// receiptWait is half a push lease.
-const receiptWait = 5 * time.Second
+const receiptWait = lease.PushLease / 2
 
 // receipts holds the push replies of one connection that are written, but not yet known to have arrived. Only one
 // that has arrived may be renewed: its consumer would otherwise hold, for hours, messages that it has never seen.

@@ -45,6 +45,10 @@ local function offsetOf(id)
   return tonumber(sub(id, EPOCH_LENGTH + 1, ID_LENGTH), 16)
 end
 
+local function idAt(epoch, offset)
+  return epoch .. string.format('%012x', offset)
+end
+
 local function withPrefix(key, prefix, limit)
   return call('ZRANGEBYLEX', key, '[' .. prefix, '(' .. prefix .. '~', 'LIMIT', 0, limit)
 end

@@ -105,10 +105,6 @@ local function advanceKeys()
   leavers = {}
 end
 
-local function idAt(epoch, offset)
-  return epoch .. string.format('%012x', offset)
-end
-
 -- Turns the span of a delivery, if it has one, into message records, and returns those.
 local function split(delivery)
   if spans[delivery] == nil then loadSpans({ delivery }) end

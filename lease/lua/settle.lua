@@ -1,6 +1,6 @@
 -- How deliveries end: by a consumer's word, or by their deadline.
 
-local PUSH_LEASE_MS, STEP_ASIDE_MS = 10000, 60000
+local STEP_ASIDE_MS = 60000
 
 local policy = input.policy
 local reply = {}
@@ -82,6 +82,11 @@ function verdicts.r(m, ms) -- release: the attempt is not counted
   return true
 end
 
+function verdicts.u(m, ms) -- undelivered: a release of what the holder has never seen
+  if isHeld[m.state] then call('HINCRBY', NOTES, 'n' .. m.holder, '-1') end
+  return verdicts.r(m, ms)
+end
+
 function verdicts.s(m, ms) -- stale: a release, if the lease is at least that old
   return now - tonumber(m.since) >= ms and verdicts.r(m, 0)
 end
@@ -104,16 +109,23 @@ end
 
 -- Applies the verdicts that no span took.
 local function applyVerdicts()
-  local ids = {}
-  for k, i in ipairs(others) do ids[k] = sub(verdictList[i], 2, ID_END) end
+  local ids, k = {}, 0
+  for _, i in ipairs(others) do
+    local first, _, count = sub(verdictList[i], 2, ID_END), readVerdict(verdictList[i])
+    ids[#ids + 1] = first
+    for more = 1, count - 1 do ids[#ids + 1] = idAt(sub(first, 1, EPOCH_LENGTH), offsetOf(first) + more) end
+  end
   loadMessages(ids)
-  for k, i in ipairs(others) do
-    local entry = verdictList[i]
-    local delivery, ms = sub(entry, ID_END + 1, DELIVERY_END), #entry > DELIVERY_END and sub(entry, DELIVERY_END + 1) + 0 or 0
+  for _, i in ipairs(others) do
+    local delivery, kind, count, ms = sub(verdictList[i], ID_END + 1, DELIVERY_END), readVerdict(verdictList[i])
     if spans[delivery] then split(delivery) end
-    local m = messages[ids[k]]
-    local current = m and m.state ~= SETTLED and m.delivery == delivery and isLive(m.id)
-    accepted[i] = current and verdicts[sub(entry, 1, 1)](m, ms) and '1' or '0'
+    accepted[i] = ''
+    for _ = 1, count do
+      k = k + 1
+      local m = messages[ids[k]]
+      local current = m and m.state ~= SETTLED and m.delivery == delivery and isLive(m.id)
+      accepted[i] = accepted[i] .. (current and verdicts[kind](m, ms) and '1' or '0')
+    end
   end
   reply.accepted = table.concat(accepted)
 end

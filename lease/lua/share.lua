@@ -3,6 +3,7 @@
 
 -- An instance looks again at least this often, whatever it is told.
 local BACKSTOP_MS = 5000
+local ROTATE_MS = 5000
 -- An instance that was away is owed, or owes, at most this many messages per receiver.
 local MAX_LEAD = 8
 
@@ -55,7 +56,7 @@ local function rankIn(fleet)
       rank, peers = rank + (name < input.instance and 1 or 0), peers + 1
     end
   end
-  return (rank + math.floor(now / BACKSTOP_MS)) % peers, peers
+  return (rank + math.floor(now / ROTATE_MS)) % peers, peers
 end
 
 local function wake(topic, deadline)

@@ -54,38 +54,50 @@ local function storeSpans()
   changedSpans = {}
 end
 
--- A verdict is a letter, a message id, a delivery id and, for some, milliseconds.
+-- A verdict is a letter, a message id, a delivery id and perhaps a number: for acks and arrivals of how many
+-- consecutive messages, for the others milliseconds.
 local ID_END = 1 + ID_LENGTH
 local DELIVERY_END = ID_END + 8
 local verdictList = input.verdicts or {}
--- accepted has '1' for each verdict that a span took; "others" has the positions of the rest.
+-- accepted has a '1' for each message of a verdict that a span took; "others" has the positions of the rest.
 local accepted, others = {}, {}
+
+-- Returns a verdict's letter, its count of messages and its milliseconds.
+local function readVerdict(entry)
+  local kind, number = sub(entry, 1, 1), #entry > DELIVERY_END and sub(entry, DELIVERY_END + 1) + 0
+  if kind == 'a' or kind == 'w' then return kind, number or 1, 0 end
+  return kind, 1, number or 0
+end
 
 if #verdictList > 0 then
   local deliveries, unheld = {}, {}
   for i, entry in ipairs(verdictList) do deliveries[i] = sub(entry, ID_END + 1, DELIVERY_END) end
   loadSpans(deliveries)
   for i, entry in ipairs(verdictList) do
-    local span, kind = spans[deliveries[i]], sub(entry, 1, 1)
-    local bit = span and 2 ^ ((tonumber(sub(entry, 2 + EPOCH_LENGTH, ID_END), 16) or -1) - span.first)
-    if not (span and bit >= 1 and bit <= span.mask and hasBit(span.mask, bit) and
-        sub(entry, 2, 1 + EPOCH_LENGTH) == spanEpoch(span) and isLive(spanEpoch(span))) then
+    local span, kind, count, offset, bits = spans[deliveries[i]]
+    if span and sub(entry, 2, 1 + EPOCH_LENGTH) == spanEpoch(span) and isLive(spanEpoch(span)) then
+      kind, count = readVerdict(entry)
+      offset = offsetOf(sub(entry, 2, ID_END))
+      bits = (kind == 'a' or kind == 'w') and unackedBits(span, offset, count)
+    end
+    if not bits then
       others[#others + 1] = i
-    elseif kind == 'a' then
-      if spanState(span) ~= 'L' then
-        local holder, since = string.match(span.rest, '^ . %S+ (%S+) %S+ (%d+)')
-        local id = sub(entry, 2, ID_END)
-        noteFinished({ id = id, holder = holder, since = since })
-        unheld[#unheld + 1] = holder .. span.delivery .. id
-      end
-      span.mask, accepted[i] = span.mask - bit, '1'
-      touchSpan(span)
-    elseif kind == 'w' then
-      if spanState(span) == 'U' then span.rest = ' P' .. sub(span.rest, 3) end
-      accepted[i] = '1'
-      touchSpan(span)
     else
-      others[#others + 1] = i
+      if kind == 'w' then
+        if spanState(span) == 'U' then span.rest = ' P' .. sub(span.rest, 3) end
+      else
+        span.mask = span.mask - bits
+        if spanState(span) ~= 'L' then
+          local holder, since = string.match(span.rest, '^ . %S+ (%S+) %S+ (%d+)')
+          for at = offset, offset + count - 1 do
+            local id = idAt(spanEpoch(span), at)
+            noteFinished({ id = id, holder = holder, since = since })
+            unheld[#unheld + 1] = holder .. span.delivery .. id
+          end
+        end
+      end
+      accepted[i] = string.rep('1', count)
+      touchSpan(span)
     end
   end
   bulk('ZREM', HELD, unheld)

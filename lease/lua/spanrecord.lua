@@ -14,4 +14,8 @@ local function spanEpoch(span) return sub(span.rest, 4, 11) end
 -- How a span appears in the indexes of open messages and of deadlines.
 local function spanEntry(span) return sub(span.rest, 4, 23) .. span.delivery end
 
-local function hasBit(mask, bit) return mask % (bit + bit) >= bit end
+-- The bits of consecutive messages, if the span has them all.
+local function unackedBits(span, offset, count)
+  local low, all = 2 ^ (offset - span.first), 2 ^ count - 1
+  return low >= 1 and low <= span.mask and math.floor(span.mask / low) % (all + 1) == all and all * low
+end
