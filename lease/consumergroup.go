@@ -174,7 +174,7 @@ func (g *consumerGroup) forgetState() {
 func (g *consumerGroup) finish(ctx context.Context) {
 	g.mu.Lock()
 	for _, s := range g.subscriptions {
-		s.abandon(func(*earlyReceive) bool { return true })
+		s.abandon(func(*receiver) bool { return true })
 	}
 	var last *verdictBatch
 	if n := len(g.verdicts); n > 0 {

@@ -19,7 +19,7 @@ const (
 	wantedFor = rejoinEvery + 5*time.Second
 	// keepPieces is how long what was read may wait to be admitted. Older, it may be from a log that is no more.
 	keepPieces = 10 * time.Second
-	// fullPause spaces offers to a queue that is at a cap.
+	// fullPause spaces offers to a queue that is at a cap, or far ahead.
 	fullPause = 250 * time.Millisecond
 )
 
@@ -173,10 +173,6 @@ func (f *feed) hasBacklog(offers []offer) bool {
 	return left > MaxBatch
 }
 
-func (f *feed) hasParked() bool {
-	return slices.ContainsFunc(f.readers, func(r *reader) bool { return r.parked > 0 })
-}
-
 // follow applies what a step said of a queue.
 func (f *feed) follow(r *reader, answer *queueAnswer) {
 	if answer.Retired {
@@ -185,7 +181,7 @@ func (f *feed) follow(r *reader, answer *queueAnswer) {
 		return
 	}
 	r.parked, r.fullUntil = answer.Parked, time.Time{}
-	if answer.Full {
+	if r.resting = !answer.Full && f.farAhead(r); answer.Full || r.resting {
 		r.fullUntil = time.Now().Add(fullPause)
 		f.group.alarmIn(fullPause)
 	}

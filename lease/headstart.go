@@ -21,7 +21,7 @@ const (
 type headStarts struct {
 	batches map[string]*followedBatch // by delivery id
 	habits  map[string]*habit         // by holder
-	begun   []*earlyReceive           // oldest first
+	begun   []*receiver               // oldest first
 	timer   *time.Timer               // runs while any is begun
 }
 
@@ -34,11 +34,6 @@ type followedBatch struct {
 type habit struct {
 	finished time.Time // when the consumer last finished a batch
 	prompt   int
-}
-
-type earlyReceive struct {
-	receiver
-	at time.Time
 }
 
 // followBatch counts the acks of what a receive has returned.
@@ -61,20 +56,20 @@ func (s *subscription) noteAck(delivery string) {
 		return
 	}
 	delete(h.batches, delivery)
-	spec, now := batch.spec, time.Now()
+	spec := batch.spec
 	if h.habits[spec.Holder] == nil {
 		h.habits[spec.Holder] = &habit{}
 	}
 	consumer := h.habits[spec.Holder]
-	consumer.finished = now
+	consumer.finished = time.Now()
 	if consumer.prompt < promptCalls || len(h.begun) == maxHeadStart || s.ready == 0 && !s.hasParked() && !s.canOffer() {
 		return
 	}
 	// The consumer counts the lease from its own call.
 	spec.Delivery, spec.Ms = randomToken(), spec.Ms+headStart.Milliseconds()
-	early := &earlyReceive{receiver{spec: spec, done: make(chan outcome, 1)}, now}
+	early := &receiver{spec: spec, done: make(chan outcome, 1)}
 	h.begun = append(h.begun, early)
-	s.enlist(&early.receiver)
+	s.enlist(early)
 	if h.timer == nil {
 		h.timer = time.AfterFunc(headStart, s.expireHeadStarts)
 	}
@@ -90,10 +85,10 @@ func (s *subscription) adopt(spec receiverSpec) *receiver {
 	now, wanted := time.Now(), spec
 	wanted.Ms += headStart.Milliseconds()
 	for i, early := range h.begun {
-		if wanted.Delivery = early.spec.Delivery; early.spec == wanted && now.Sub(early.at) < headStart {
+		if wanted.Delivery = early.spec.Delivery; early.spec == wanted && now.Sub(early.since) < headStart {
 			h.begun = slices.Delete(h.begun, i, i+1)
 			early.spec.Ms = spec.Ms
-			return &early.receiver
+			return early
 		}
 	}
 	if consumer.prompt++; now.Sub(consumer.finished) >= headStart {
@@ -106,23 +101,23 @@ func (s *subscription) expireHeadStarts() {
 	s.group.mu.Lock()
 	defer s.group.mu.Unlock()
 	h := &s.early
-	s.abandon(func(early *earlyReceive) bool { return time.Since(early.at) >= headStart })
+	s.abandon(func(early *receiver) bool { return time.Since(early.since) >= headStart })
 	if len(h.begun) == 0 {
 		h.timer = nil
 	} else {
-		h.timer.Reset(max(headStart-time.Since(h.begun[0].at), headStart/4))
+		h.timer.Reset(max(headStart-time.Since(h.begun[0].since), headStart/4))
 	}
 }
 
 // abandon ends the early receives that match, and hands back what they were given.
-func (s *subscription) abandon(match func(*earlyReceive) bool) {
-	s.early.begun = slices.DeleteFunc(s.early.begun, func(early *earlyReceive) bool {
+func (s *subscription) abandon(match func(*receiver) bool) {
+	s.early.begun = slices.DeleteFunc(s.early.begun, func(early *receiver) bool {
 		if !match(early) {
 			return false
 		}
 		delete(s.early.habits, early.spec.Holder)
 		early.abandoned = true
-		s.dismiss(func(r *receiver) bool { return r == &early.receiver }, outcome{})
+		s.dismiss(func(r *receiver) bool { return r == early }, outcome{})
 		if len(early.done) > 0 {
 			s.group.handBack(early.spec.Delivery, (<-early.done).messages)
 		}

@@ -168,7 +168,7 @@ func (e *Engine) Leave(ctx context.Context, group, clientID string) error {
 	g.mu.Lock()
 	for _, s := range g.subscriptions {
 		delete(s.joined, holder)
-		s.abandon(func(early *earlyReceive) bool { return early.spec.Holder == holder })
+		s.abandon(func(early *receiver) bool { return early.spec.Holder == holder })
 		s.dismiss(func(r *receiver) bool { return r.spec.Holder == holder }, outcome{})
 	}
 	g.mu.Unlock()

@@ -138,6 +138,9 @@ func (f *feed) arrive(r *reader, p *piece, result *pulled, entries []entry, err 
 		g.log.Warn("the broker deleted messages before the group had read them", "queue", r.queue.String(), "count", next-p.from)
 		otel.Skipped.With(g.name, r.queue.Topic, otel.SkipExpired).Add(int(next - p.from))
 	}
+	if len(entries) > 0 {
+		r.manyKeys = r.parked > 0 && hasManyKeys(entries)
+	}
 	r.complete(p, next, entries, last, result.size)
 	if r.canOffer(time.Now()) && slices.ContainsFunc(r.pieces, func(p *piece) bool { return len(p.entries) > 0 }) {
 		f.serve()

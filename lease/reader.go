@@ -29,7 +29,9 @@ type reader struct {
 	trusted time.Time
 	// After a failure nothing is pulled until retryAt. At a cap nothing is offered until fullUntil.
 	retryAt, fullUntil time.Time
-	closed             bool
+	// resting says that fullUntil is for no cap, but because the queue has been read far ahead.
+	resting, manyKeys bool
+	closed            bool
 }
 
 // piece is one pull: under way, with a guessed next, or done.

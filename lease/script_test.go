@@ -13,7 +13,7 @@ import (
 )
 
 // clockedStep is the step script on a clock that the test sets.
-var clockedStep = redis.NewScript(strings.Replace(stepSource, "call('TIME')", "cjson.decode(call('GET', KEYS[1] .. ':clock'))", 1))
+var clockedStep = redis.NewScript(strings.Replace(stepSource, "redis.call('TIME')", "cjson.decode(redis.call('GET', KEYS[1] .. ':clock'))", 1))
 
 // bench drives the scripts of one group directly, on one topic.
 type bench struct {

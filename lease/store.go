@@ -2,37 +2,12 @@ package lease
 
 import (
 	"context"
-	"embed"
-	"encoding/json"
+
 	"fmt"
 	"strings"
 
+	"github.com/goccy/go-json"
 	"github.com/redis/go-redis/v9"
-)
-
-//go:embed lua
-var luaFiles embed.FS
-
-// luaSource joins Lua files into one chunk, so that each sees the locals of those before it. First come the
-// constants that Go needs too.
-func luaSource(names ...string) string {
-	source := fmt.Appendf(nil, "local FORMAT, ALIVE_MS, YIELD_MS, MOVE_MS, PUSH_LEASE_MS, REPLY_MS = %q, %d, %d, %d, %d, '%d'\n", stateFormat,
-		aliveFor.Milliseconds(), yieldLimit.Milliseconds(), moveTime.Milliseconds(), PushLease.Milliseconds(), replyKept.Milliseconds())
-	for _, name := range names {
-		part, err := luaFiles.ReadFile("lua/" + name + ".lua")
-		if err != nil {
-			panic(err)
-		}
-		source = append(source, part...)
-	}
-	return string(source)
-}
-
-var (
-	stepScript    = redis.NewScript(stepSource)
-	stepSource    = luaSource("common", "spanrecord", "cache", "pace", "span", "parking", "message", "settle", "admit", "share", "grant", "step")
-	queuesScript  = redis.NewScript(luaSource("common", "spanrecord", "create", "queues"))
-	membersScript = redis.NewScript(luaSource("common", "create", "members"))
 )
 
 // The last parts of a group's key names, in the order of the scripts' KEYS.

@@ -10,14 +10,8 @@ import (
 	"gantry/storage/filter"
 )
 
-const (
-	// lookAhead is how many more messages a step admits while keys are blocked, to find the keys behind them.
-	lookAhead = 256
-	// With this many keys ready, none is being starved by a few hot ones, and looking ahead stops.
-	plentyOfKeys = 4096
-	// batchBytes is about the most that one receive brings, if that is more than one message.
-	batchBytes = 8 << 20
-)
+// batchBytes is about the most that one receive brings, if that is more than one message.
+const batchBytes = 8 << 20
 
 // subscription is a group's use of one topic, under one filter, on this instance. Its group's mu guards it.
 type subscription struct {
@@ -41,8 +35,9 @@ type subscription struct {
 
 // receiver is one waiting call.
 type receiver struct {
-	spec receiverSpec
-	done chan outcome
+	spec  receiverSpec
+	done  chan outcome
+	since time.Time
 	// While inStep, the step decides the outcome; leaving asks it to end the wait.
 	inStep, leaving, granted bool
 	// abandoned says that nobody waits for the outcome.
@@ -84,7 +79,7 @@ func (g *consumerGroup) unsubscribe(s *subscription, why outcome) {
 		return
 	}
 	s.closed = true
-	s.abandon(func(*earlyReceive) bool { return true })
+	s.abandon(func(*receiver) bool { return true })
 	s.close()
 	delete(g.subscriptions, s.topic)
 	delete(g.byDigest, s.digest)
@@ -93,7 +88,7 @@ func (g *consumerGroup) unsubscribe(s *subscription, why outcome) {
 
 // enlist has the next step serve a receiver.
 func (s *subscription) enlist(r *receiver) {
-	s.receivers = append(s.receivers, r)
+	r.since, s.receivers = time.Now(), append(s.receivers, r)
 	s.group.schedule(s)
 	s.want()
 	s.group.retries.want()
@@ -127,6 +122,9 @@ func (s *subscription) plan(p *plan, room int, settings *group.Settings) int {
 			}
 		}
 	}
+	if len(able) > 0 {
+		s.feedHungry(able[0].since, p.started)
+	}
 	request := topicRequest{Topic: s.digest, Filter: s.filterDigest}
 	request.Offers = s.offers(s.appetite(demand, room), p.records)
 	request.Backlog = s.hasBacklog(request.Offers)
@@ -150,22 +148,6 @@ func (s *subscription) plan(p *plan, room int, settings *group.Settings) int {
 
 func (s *subscription) batchLimit(r *receiver) int {
 	return max(min(r.spec.Max, batchBytes/max(s.recordSize, 1)), 1)
-}
-
-// appetite is how many messages to offer to receivers that want demand.
-func (s *subscription) appetite(demand, room int) int {
-	want := max(demand-s.ready, 0)
-	if demand > 0 && s.hasParked() {
-		if s.ready < lookAhead {
-			want += lookAhead
-		} else if s.ready < plentyOfKeys {
-			// Keep pace with the receivers, in offers that are worth their cost.
-			if s.owed += demand; s.owed >= 2*MaxBatch {
-				want, s.owed = want+s.owed, 0
-			}
-		}
-	}
-	return min(want, room)
 }
 
 // conclude gives the receivers of a step what they were granted, and decides when to serve the rest again.
@@ -210,6 +192,8 @@ func (s *subscription) conclude(p *plan, listed []*receiver, answer *topicAnswer
 		g.alarmIn(yieldTime)
 	case able && (s.ready > 0 || s.canOffer() || g.retries.canOffer() && p.input.Sweep > 0):
 		g.schedule(s)
+	case able && s.isResting():
+		g.alarmIn(hungryAfter)
 	}
 	if slices.ContainsFunc(s.receivers, func(r *receiver) bool { return r.cappedUntil.After(now) }) {
 		g.alarmIn(cappedTime)

@@ -1,7 +1,8 @@
 -- Shared by every script: the keys of one group, the clock, and bulk commands.
 -- docs/architecture.md describes the format.
 
-local STATE, MESSAGES, SPANS, KEYED, OPEN, DUE, READY, HELD = unpack(KEYS, 1, 8)
+local STATE, MESSAGES, SPANS, KEYED = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
+local OPEN, DUE, READY, HELD = KEYS[5], KEYS[6], KEYS[7], KEYS[8]
 -- Losing one of these costs no message.
 local MEMBERS, NOTES = KEYS[9], KEYS[10]
 

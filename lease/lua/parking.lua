@@ -1,7 +1,7 @@
 -- An ordering key's record. Its "members" have message records; "busy" counts those that are not blocked.
 -- Everything behind them is parked as bare offsets: "front", then numbered chunks, then "back".
 
-local CHUNK = 16 * OFFSET_LENGTH
+local CHUNK = 16
 
 local keyNamed, storeKeys = cached(KEYED, 'k', function(text, name)
   local busy, first, last, members, front, back = string.match(text or '0 0 0 ,,', '^(%d+) (%d+) (%d+) ([^,]*),([^,]*),(.*)')
@@ -37,7 +37,7 @@ end
 
 local function park(key, id)
   key.back = key.back .. sub(id, EPOCH_LENGTH + 1)
-  if #key.back == CHUNK then
+  if #key.back == CHUNK * OFFSET_LENGTH then
     call('HSET', KEYED, chunkField(key, key.last), key.back)
     key.last, key.back = tostring(key.last + 1), ''
   end

@@ -56,8 +56,7 @@ end
 
 -- A verdict is a letter, a message id, a delivery id and perhaps a number: for acks and arrivals of how many
 -- consecutive messages, for the others milliseconds.
-local ID_END = 1 + ID_LENGTH
-local DELIVERY_END = ID_END + 8
+local ID_END, DELIVERY_END = 21, 29
 local verdictList = input.verdicts or {}
 -- accepted has a '1' for each message of a verdict that a span took; "others" has the positions of the rest.
 local accepted, others = {}, {}

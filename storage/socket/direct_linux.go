@@ -26,8 +26,19 @@ func direct(tcp *net.TCPConn) (net.Conn, error) {
 	return c, err
 }
 
-// SyscallConn lets the Redis client tell that a pooled connection has been closed.
-func (c *directConn) SyscallConn() (syscall.RawConn, error) { return c.raw, nil }
+// SyscallConn lets the Redis client tell that a pooled connection has been closed, and serves no other use.
+func (c *directConn) SyscallConn() (syscall.RawConn, error) { return probe{c.raw}, nil }
+
+// probe lets its caller look at a socket only if there is something to see, as that look would tell the scheduler.
+type probe struct{ syscall.RawConn }
+
+func (p probe) Read(look func(fd uintptr) bool) error {
+	return p.RawConn.Read(func(fd uintptr) bool {
+		peek := transfer{data: make([]byte, 1)}
+		peek.call(unix.SYS_RECVFROM, fd, unix.MSG_PEEK)
+		return peek.errno == unix.EAGAIN || look(fd)
+	})
+}
 
 func (c *directConn) Read(p []byte) (int, error) {
 	n, err := c.in.run(p, c.raw.Read)

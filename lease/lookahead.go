@@ -1,0 +1,65 @@
+package lease
+
+import (
+	"slices"
+	"time"
+)
+
+const (
+	// lookAhead is how many more messages a step admits while keys are blocked, to find the keys behind them.
+	lookAhead = 256
+	// With this many keys ready, none is being starved by a few hot ones, and looking ahead stops.
+	plentyOfKeys = 4096
+	// A receiver that has waited this long is not kept busy by the keys that have been found.
+	hungryAfter = 25 * time.Millisecond
+)
+
+// appetite is how many messages to offer to receivers that want demand.
+func (s *subscription) appetite(demand, room int) int {
+	want := max(demand-s.ready, 0)
+	if demand > 0 && s.hasParked() {
+		if s.ready < lookAhead {
+			want += lookAhead
+		} else if s.ready < plentyOfKeys {
+			// Keep pace with the receivers, in offers that are worth their cost.
+			if s.owed += demand; s.owed >= 2*MaxBatch {
+				want, s.owed = want+s.owed, 0
+			}
+		}
+	}
+	return min(want, room)
+}
+
+func (f *feed) hasParked() bool {
+	return slices.ContainsFunc(f.readers, func(r *reader) bool { return r.parked > 0 })
+}
+
+// farAhead reports whether more is parked in a queue than its share of the cache keeps, so that what is read now
+// would be read again. That is worth it only to get past a few hot keys, or for hungry receivers.
+func (f *feed) farAhead(r *reader) bool {
+	return r.manyKeys && r.parked*int64(f.recordSize*len(f.readers)) > f.group.engine.readAheadLimit/2
+}
+
+// feedHungry ends the rest of the queues that are far ahead, if a receiver has waited since then.
+func (f *feed) feedHungry(since, now time.Time) {
+	for _, r := range f.readers {
+		if r.resting && r.fullUntil.After(now) && now.Sub(since) >= hungryAfter {
+			r.fullUntil = now
+		}
+	}
+}
+
+func (f *feed) isResting() bool {
+	return slices.ContainsFunc(f.readers, func(r *reader) bool { return r.resting })
+}
+
+// hasManyKeys reports whether most of a pull's records differ in their keys.
+func hasManyKeys(entries []entry) bool {
+	repeats := 0
+	for i := range entries {
+		if slices.ContainsFunc(entries[:i], func(e entry) bool { return e.key == entries[i].key }) {
+			repeats++
+		}
+	}
+	return len(entries) >= MaxBatch/2 && repeats <= len(entries)/4
+}
