@@ -41,13 +41,14 @@ func (r *Relay) serveNameServer(leave context.Context, conn net.Conn) error {
 	client, self := newWire(conn, readBufferSize, nil), r.hostFor(conn)
 	for {
 		_ = conn.SetReadDeadline(time.Now().Add(nameServerIdle))
-		if _, err := client.in.Peek(4); err != nil {
+		size, err := remoting.PeekSize(client.in)
+		if err != nil {
 			return err
 		}
-		if size := client.nextSize(); size > maxNameServerFrame {
+		if size := size; size > maxNameServerFrame {
 			return fmt.Errorf("%w: a request of %d bytes for a name server", remoting.ErrMalformed, size)
 		}
-		frame, err := remoting.ReadFrame(client.in, nil)
+		frame, err := remoting.ReadFrame(client.in)
 		if err != nil {
 			return err
 		}

@@ -3,7 +3,7 @@ package legacy
 import (
 	"bufio"
 	"context"
-	"encoding/binary"
+	"io"
 	"net"
 	"slices"
 	"sync"
@@ -18,15 +18,15 @@ const (
 	readBufferSize = 32 << 10
 	// brokerBufferSize is small, so that the records of a pull's reply go round it and are copied only once.
 	brokerBufferSize = 4 << 10
-	// maxPooledBatch covers a full pull reply. Larger buffers are left to the collector.
-	maxPooledBatch = 512 << 10
+	// bulkSize covers a full pull reply. A larger frame gets a buffer of its own.
+	bulkSize = 512 << 10
 	// largeFrameBudget bounds the memory that all clients together can take with frames larger than a read buffer.
 	largeFrameBudget = 256 << 20
 	// transferTimeout ends a connection whose peer stalls within a large frame or stops reading.
 	transferTimeout = 30 * time.Second
 )
 
-var batches = sync.Pool{New: func() any { return new([]byte) }}
+var bulkReaders = sync.Pool{New: func() any { return bufio.NewReaderSize(nil, bulkSize) }}
 
 // wire is one side of a relayed connection.
 type wire struct {
@@ -67,66 +67,72 @@ func (w *wire) reply(req, reply *remoting.Command) error {
 // filter returns what to pass on for a frame: the frame, which it may have patched in place, another one, or nothing.
 type filter func(ctx context.Context, frame remoting.Frame) (remoting.Frame, error)
 
-// pump moves frames from w to dst until either fails. Frames that arrived together leave in one write.
+// pump moves frames from w to dst until either fails.
 func (w *wire) pump(ctx context.Context, dst *wire, pass filter) error {
 	for {
-		// An idle connection waits here, holding no batch.
-		if _, err := w.in.Peek(4); err != nil {
-			return err
+		// An idle connection waits here, holding no bulk reader.
+		size, err := remoting.PeekSize(w.in)
+		switch {
+		case err != nil:
+		case size <= w.in.Size():
+			err = dst.sendFrom(ctx, w.in, pass)
+		case w.budget == nil:
+			err = dst.sendBulk(ctx, w.in, pass)
+		default:
+			err = w.moveLarge(ctx, size, dst, pass)
 		}
-		move := w.moveBatch
-		if w.budget != nil && w.nextSize() > readBufferSize {
-			move = w.moveLarge
-		}
-		if err := move(ctx, dst, pass); err != nil {
-			return err
-		}
-	}
-}
-
-func (w *wire) moveLarge(ctx context.Context, dst *wire, pass filter) error {
-	size := int64(w.nextSize())
-	if size > remoting.MaxFrame {
-		return remoting.ErrTooLarge
-	}
-	if err := w.budget.Acquire(ctx, size); err != nil {
-		return err
-	}
-	defer w.budget.Release(size)
-	stalled := time.AfterFunc(transferTimeout, func() { _ = w.Close() })
-	defer stalled.Stop()
-	return w.moveBatch(ctx, dst, pass)
-}
-
-func (w *wire) moveBatch(ctx context.Context, dst *wire, pass filter) error {
-	pooled := batches.Get().(*[]byte)
-	defer batches.Put(pooled)
-	batch := slices.Grow((*pooled)[:0], min(max(w.nextSize(), w.in.Buffered()), maxPooledBatch))
-	*pooled = batch
-	for more := true; more; more = w.in.Buffered() >= 4 && w.in.Buffered() >= w.nextSize() {
-		frame, err := remoting.ReadFrame(w.in, batch[len(batch):])
 		if err != nil {
 			return err
 		}
-		if frame, err = pass(ctx, frame); err != nil {
-			return err
-		}
-		if len(batch) == 0 && len(frame) > cap(batch) {
-			batch = frame
-		} else {
-			batch = append(batch, frame...) // moves nothing if the frame was read into place
-		}
 	}
-	if len(batch) == 0 {
-		return nil
-	}
-	return dst.send(batch)
 }
 
-// nextSize is the size of the frame whose length prefix is buffered.
-func (w *wire) nextSize() int {
-	prefix, _ := w.in.Peek(4)
-	return int(binary.BigEndian.Uint32(prefix)) + 4
+func (w *wire) moveLarge(ctx context.Context, size int, dst *wire, pass filter) error {
+	cost := int64(max(size, bulkSize))
+	if err := w.budget.Acquire(ctx, cost); err != nil {
+		return err
+	}
+	defer w.budget.Release(cost)
+	stalled := time.AfterFunc(transferTimeout, func() { _ = w.Close() })
+	defer stalled.Stop()
+	return dst.sendBulk(ctx, io.LimitReader(w.in, int64(size)), pass)
+}
+
+// sendBulk reads through a large buffer until that holds no part of a frame.
+func (w *wire) sendBulk(ctx context.Context, src io.Reader, pass filter) error {
+	in := bulkReaders.Get().(*bufio.Reader)
+	defer bulkReaders.Put(in)
+	defer in.Reset(nil)
+	for in.Reset(src); ; {
+		if err := w.sendFrom(ctx, in, pass); err != nil || in.Buffered() == 0 {
+			return err
+		}
+	}
+}
+
+// sendFrom passes on the next frame, and in the same write those that arrived with it.
+func (w *wire) sendFrom(ctx context.Context, in *bufio.Reader, pass filter) error {
+	arrived, err := remoting.TakeFrames(in)
+	if err != nil {
+		return err
+	}
+	// Frames stay where they are until one is dropped or replaced.
+	out, inPlace := []byte(nil), true
+	for frame := range arrived.All() {
+		passed, err := pass(ctx, frame)
+		if err != nil {
+			return err
+		}
+		if inPlace = inPlace && len(passed) == len(frame) && &passed[0] == &frame[0]; inPlace {
+			out = slices.Clip(arrived[:len(out)+len(frame)])
+		} else {
+			out = append(out, passed...)
+		}
+	}
+	if len(out) == 0 {
+		return nil
+	}
+	return w.send(out)
 }
 
 // header is the part of a frame between its prefix and the body of its command.

@@ -140,7 +140,7 @@ func TestBadFramesEndTheConnection(t *testing.T) {
 		conn := dialRaw(t, in.route()["broker-a"])
 		_, err := conn.Write(frame)
 		require.NoError(t, err)
-		_, err = remoting.ReadFrame(bufio.NewReader(conn), nil)
+		_, err = remoting.ReadFrame(bufio.NewReader(conn))
 		require.ErrorIs(t, err, io.EOF, name)
 	}
 	require.Zero(t, env.Count(remoting.ReqSendV2, remoting.ReqUpdateBrokerConfig))

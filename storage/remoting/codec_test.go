@@ -13,7 +13,7 @@ import (
 )
 
 func decodeFrame(data []byte) (*Command, error) {
-	frame, err := ReadFrame(bufio.NewReader(bytes.NewReader(data)), nil)
+	frame, err := ReadFrame(bufio.NewReader(bytes.NewReader(data)))
 	if err != nil {
 		return nil, err
 	}

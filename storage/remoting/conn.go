@@ -158,7 +158,7 @@ func (c *Conn) read() error {
 		if c.config.IdleTimeout > 0 {
 			_ = c.raw.SetReadDeadline(time.Now().Add(c.config.IdleTimeout)) // the read reports a dead socket
 		}
-		frame, err := ReadFrame(in, nil)
+		frame, err := ReadFrame(in)
 		if err != nil {
 			return err
 		}

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"iter"
 	"math"
 	"slices"
 )
@@ -35,13 +36,9 @@ const languageOther = 7
 // can write it on unchanged.
 type Frame []byte
 
-// ReadFrame reads the next frame, into buf if that is large enough.
-func ReadFrame(r *bufio.Reader, buf []byte) (Frame, error) {
-	prefix, err := r.Peek(framePrefix)
-	if err != nil {
-		return nil, err
-	}
-	size, err := frameSize(prefix)
+// ReadFrame reads the next frame into memory of its own.
+func ReadFrame(r *bufio.Reader) (Frame, error) {
+	size, err := PeekSize(r)
 	if err != nil {
 		return nil, err
 	}
@@ -49,13 +46,61 @@ func ReadFrame(r *bufio.Reader, buf []byte) (Frame, error) {
 	if _, err := r.Peek(min(size, r.Size())); err != nil {
 		return nil, err
 	}
-	if cap(buf) < size {
-		buf = make([]byte, size)
-	}
-	if _, err := io.ReadFull(r, buf[:size]); err != nil {
+	frame := make(Frame, size)
+	if _, err := io.ReadFull(r, frame); err != nil {
 		return nil, err
 	}
-	return buf[:size], nil
+	return frame, nil
+}
+
+// PeekSize waits for the start of the next frame, and returns its size.
+func PeekSize(r *bufio.Reader) (int, error) {
+	prefix, err := r.Peek(framePrefix)
+	if err != nil {
+		return 0, err
+	}
+	return frameSize(prefix)
+}
+
+// Frames are whole frames, back to back.
+type Frames []byte
+
+// TakeFrames reads the next frame and those that have arrived whole behind it. They last until r's next use.
+func TakeFrames(r *bufio.Reader) (Frames, error) {
+	end, err := PeekSize(r)
+	if err != nil {
+		return nil, err
+	}
+	if end > r.Size() {
+		frame, err := ReadFrame(r)
+		return Frames(frame), err
+	}
+	if _, err := r.Peek(end); err != nil {
+		return nil, err
+	}
+	arrived, _ := r.Peek(r.Buffered())
+	for len(arrived)-end >= framePrefix {
+		size, bad := frameSize(arrived[end:])
+		if bad != nil || size > len(arrived)-end {
+			break
+		}
+		end += size
+	}
+	_, err = r.Discard(end)
+	return arrived[:end], err
+}
+
+// All yields the frames, which share f's memory.
+func (f Frames) All() iter.Seq[Frame] {
+	return func(yield func(Frame) bool) {
+		for len(f) > 0 {
+			size := int(be.Uint32(f)) + 4
+			if !yield(Frame(f[:size:size])) {
+				return
+			}
+			f = f[size:]
+		}
+	}
 }
 
 func frameSize(prefix []byte) (int, error) {

@@ -146,7 +146,7 @@ func chunks(from net.Conn) func() ([]byte, error) {
 func (w *Wire) renamedFrames(from net.Conn) func() ([]byte, error) {
 	in := bufio.NewReader(from)
 	return func() ([]byte, error) {
-		frame, err := remoting.ReadFrame(in, nil)
+		frame, err := remoting.ReadFrame(in)
 		for old, renamed := range w.renames {
 			frame = bytes.ReplaceAll(frame, []byte(old), []byte(renamed))
 		}
