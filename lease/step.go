@@ -144,6 +144,8 @@ type topicAnswer struct {
 	// Ready counts the messages left for the next receivers. Yielded says that they are another instance's turn.
 	Ready   int  `json:"ready"`
 	Yielded bool `json:"yielded"`
+	// Waiting counts this instance's receivers that could have taken more.
+	Waiting int `json:"waiting"`
 	// Rank is this instance's place among the Peers that are working through a backlog.
 	Rank  int `json:"rank"`
 	Peers int `json:"peers"`

@@ -25,6 +25,8 @@ type subscription struct {
 	early     headStarts
 	// owed is how far the look-ahead has fallen behind the receivers.
 	owed int
+	// starved says that the last step left receivers waiting with nothing to give them. Redis knows of those.
+	starved bool
 	// ready is how many messages the last step left ready in Redis.
 	ready                      int
 	pending, connected, closed bool
@@ -86,10 +88,12 @@ func (g *consumerGroup) unsubscribe(s *subscription, why outcome) {
 	s.dismiss(func(*receiver) bool { return true }, why)
 }
 
-// enlist has the next step serve a receiver.
+// enlist puts a receiver in line. It needs no step of its own behind others for whom there was nothing.
 func (s *subscription) enlist(r *receiver) {
+	if !s.starved || len(s.receivers) == 0 || r.spec.Again {
+		s.group.schedule(s)
+	}
 	r.since, s.receivers = time.Now(), append(s.receivers, r)
-	s.group.schedule(s)
 	s.want()
 	s.group.retries.want()
 }
@@ -140,7 +144,7 @@ func (s *subscription) plan(p *plan, room int, settings *group.Settings) int {
 		spec.Max, spec.Runs = s.batchLimit(r), spec.Runs && settings.Order == group.FIFO
 		request.Receivers, r.inStep = append(request.Receivers, spec), true
 	}
-	request.Unlisted = waiting - len(able)
+	request.Unlisted, s.starved = waiting-len(able), false
 	p.input.Topics = append(p.input.Topics, request)
 	p.served = append(p.served, servedTopic{s, able})
 	return max(offered, demand)
@@ -182,6 +186,7 @@ func (s *subscription) conclude(p *plan, listed []*receiver, answer *topicAnswer
 	}
 
 	s.ready, s.rank, s.peers = answer.Ready, answer.Rank, answer.Peers
+	s.starved = answer.Waiting > 0 && answer.Ready == 0
 	s.pump()
 	if len(s.receivers) == 0 || g.settings.Load().Paused {
 		return

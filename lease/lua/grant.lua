@@ -189,6 +189,6 @@ local function serve(request)
   -- What has its usual value is left out: printing it takes time.
   return {
     grants = grants[1] and grants, ready = supply - taken, yielded = yielded or nil,
-    rank = rank > 0 and rank or nil, peers = peers > 1 and peers or nil,
+    waiting = me.waiting > 0 and me.waiting or nil, rank = rank > 0 and rank or nil, peers = peers > 1 and peers or nil,
   }
 end
