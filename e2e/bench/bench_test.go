@@ -24,7 +24,7 @@ var (
 	rounds     = flag.Int("rounds", 3, "rounds of each row against Apache's proxy")
 	scale      = flag.Float64("scale", 1, "multiplies the number of messages in every row")
 	withApache = flag.Bool("apache", true, "run Apache's proxy too")
-	warmLimit  = flag.Duration("warm", 0, "longest warm-up of Apache's proxy (default 90s for quick, else 150s)")
+	warmLimit  = flag.Duration("warm", 0, "longest warm-up of each proxy (default 90s for quick, else 150s)")
 	profileDir = flag.String("profile", "", "save Gantry's CPU and heap profiles in this directory (an absolute path)")
 	plotPath   = flag.String("plot", "", "draw the headline figures into this SVG file (an absolute path)")
 )
@@ -83,29 +83,21 @@ func selectRows(t *testing.T) (selected []row) {
 
 func newBench(t *testing.T) *bench {
 	b := &bench{cluster: sync.OnceValue(func() *lab.Cluster { return startCluster(t, lab.V5) })}
-	b.gantry = sync.OnceValue(func() *side { return warmBroker(t, startGantry(t, "Gantry", b.cluster(), 1)) })
+	b.gantry = sync.OnceValue(func() *side { return b.warm(t, startGantry(t, "Gantry", b.cluster(), 1)) })
 	b.apache = sync.OnceValue(func() *side {
 		if !*withApache {
 			return nil
 		}
-		s := startApache(t, tunedName, b.cluster(), tunedJVM, tunedProxy)
-		b.warm(t, s)
-		return s
+		return b.warm(t, startApache(t, tunedName, b.cluster(), tunedJVM, tunedProxy))
 	})
 	return b
 }
 
-// warmBroker runs Gantry's requests until the broker has compiled their paths.
-func warmBroker(t *testing.T, s *side) *side {
+// warm runs until three rounds in a row are not 3% faster than the best before them, or time is up. Gantry needs it
+// too: the broker compiles other paths for it than for Apache's proxy.
+func (b *bench) warm(t *testing.T, s *side) *side {
+	const flatRounds = 3
 	time.Sleep(2 * time.Second) // a new broker has no statistics until it has taken its first samples
-	for range 2 {
-		s.run(t, "warm-up", plain)
-	}
-	return s
-}
-
-// warm runs until two rounds in a row are not 3% faster than the best before them, or time is up.
-func (b *bench) warm(t *testing.T, s *side) {
 	limit := *warmLimit
 	if limit == 0 {
 		if limit = 150 * time.Second; *rowNames == "quick" {
@@ -114,7 +106,7 @@ func (b *bench) warm(t *testing.T, s *side) {
 	}
 	var best float64
 	began, flat, count := time.Now(), 0, 0
-	for ; flat < 2 && time.Since(began) < limit; count++ {
+	for ; flat < flatRounds && time.Since(began) < limit; count++ {
 		result := s.run(t, "warm-up", plain)
 		rate := 1 / (1/result.send.rate + 1/result.drain.rate)
 		if flat++; rate > 1.03*best {
@@ -123,11 +115,12 @@ func (b *bench) warm(t *testing.T, s *side) {
 		best = max(best, rate)
 	}
 	ending := "its rate had stopped rising"
-	if flat < 2 {
+	if flat < flatRounds {
 		ending = "**the limit ended it before its rate was seen to stop rising** (raise -warm)"
 	}
-	b.note("Apache's proxy was warmed with %s messages in %v; %s.",
-		number(float64(count*plain.withDefaults().messages)), time.Since(began).Round(time.Second), ending)
+	b.note("%s: warmed with %s messages in %v; %s.",
+		s.name, number(float64(count*plain.withDefaults().messages)), time.Since(began).Round(time.Second), ending)
+	return s
 }
 
 // alternate runs the rounds of both sides in turn, so that a drift of the machine hits both. base may be nil.

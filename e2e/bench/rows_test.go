@@ -67,7 +67,7 @@ var rows = []row{
 		b.wide(t, name, "gantry dev", startDev(t), workload{messages: 10_000})
 	}},
 	{"old-broker", "wide", func(t *testing.T, b *bench, name string) {
-		s := warmBroker(t, startGantry(t, "Gantry on 4.9.7", startCluster(t, lab.V4), 1))
+		s := b.warm(t, startGantry(t, "Gantry on 4.9.7", startCluster(t, lab.V4), 1))
 		b.wide(t, name, "4.9.7 broker", s, wideBase)
 		b.wide(t, name+"-timers", "Gantry's timers on 4.9.7, 1 s", s, workload{messages: 15_000, delay: time.Second})
 	}},
