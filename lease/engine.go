@@ -45,8 +45,9 @@ type Engine struct {
 	log      *slog.Logger
 	name     string
 	// id is new at each start: it names this instance's wake-up channel and its place in the fleet.
-	id     string
-	source *source
+	id        string
+	source    *source
+	headStart time.Duration
 
 	// ctx ends with Run. Work that outlives a caller runs under it.
 	ctx     context.Context
@@ -70,7 +71,7 @@ type Engine struct {
 func New(cfg Config) *Engine {
 	e := &Engine{
 		cluster: cfg.Cluster, redis: cfg.Redis.UniversalClient, prefix: cfg.Redis.Prefix, catalog: cfg.Catalog, settings: cfg.Groups,
-		log: cmp.Or(cfg.Logger, slog.Default()), name: cfg.Instance, id: randomToken(),
+		log: cmp.Or(cfg.Logger, slog.Default()), name: cfg.Instance, id: randomToken(), headStart: defaultHeadStart,
 		readAheadLimit: cmp.Or(cfg.CacheSize, DefaultCacheSize), groups: map[string]*consumerGroup{},
 	}
 	e.ctx, e.stop = context.WithCancel(context.Background())

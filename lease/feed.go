@@ -181,7 +181,7 @@ func (f *feed) follow(r *reader, answer *queueAnswer) {
 		return
 	}
 	r.parked, r.fullUntil = answer.Parked, time.Time{}
-	if r.resting = !answer.Full && f.farAhead(r); answer.Full || r.resting {
+	if r.resting = !answer.Full && f.mayRest(r); answer.Full || r.resting {
 		r.fullUntil = time.Now().Add(fullPause)
 		f.group.alarmIn(fullPause)
 	}

@@ -7,8 +7,8 @@ import (
 )
 
 const (
-	// headStart is how long a receive that was begun early waits for its consumer's call.
-	headStart = 40 * time.Millisecond
+	// defaultHeadStart is how long a receive that was begun early waits for its consumer's call.
+	defaultHeadStart = 40 * time.Millisecond
 	// promptCalls is how often in a row a consumer must have come back within that time to get one.
 	promptCalls = 4
 	// A batch that takes longer than followFor has nothing to gain.
@@ -19,6 +19,7 @@ const (
 // headStarts begins a simple consumer's next receive in the step that acks the last of its batch, so that a loop of
 // receive and ack waits for Redis once instead of twice. The group's mu guards it.
 type headStarts struct {
+	limit   time.Duration
 	batches map[string]*followedBatch // by delivery id
 	habits  map[string]*habit         // by holder
 	begun   []*receiver               // oldest first
@@ -66,12 +67,12 @@ func (s *subscription) noteAck(delivery string) {
 		return
 	}
 	// The consumer counts the lease from its own call.
-	spec.Delivery, spec.Ms = randomToken(), spec.Ms+headStart.Milliseconds()
+	spec.Delivery, spec.Ms = randomToken(), spec.Ms+h.limit.Milliseconds()
 	early := &receiver{spec: spec, done: make(chan outcome, 1)}
 	h.begun = append(h.begun, early)
 	s.enlist(early)
 	if h.timer == nil {
-		h.timer = time.AfterFunc(headStart, s.expireHeadStarts)
+		h.timer = time.AfterFunc(h.limit, s.expireHeadStarts)
 	}
 }
 
@@ -83,15 +84,15 @@ func (s *subscription) adopt(spec receiverSpec) *receiver {
 		return nil
 	}
 	now, wanted := time.Now(), spec
-	wanted.Ms += headStart.Milliseconds()
+	wanted.Ms += h.limit.Milliseconds()
 	for i, early := range h.begun {
-		if wanted.Delivery = early.spec.Delivery; early.spec == wanted && now.Sub(early.since) < headStart {
+		if wanted.Delivery = early.spec.Delivery; early.spec == wanted && now.Sub(early.since) < h.limit {
 			h.begun = slices.Delete(h.begun, i, i+1)
 			early.spec.Ms = spec.Ms
 			return early
 		}
 	}
-	if consumer.prompt++; now.Sub(consumer.finished) >= headStart {
+	if consumer.prompt++; now.Sub(consumer.finished) >= h.limit {
 		consumer.prompt = 0
 	}
 	return nil
@@ -101,11 +102,11 @@ func (s *subscription) expireHeadStarts() {
 	s.group.mu.Lock()
 	defer s.group.mu.Unlock()
 	h := &s.early
-	s.abandon(func(early *receiver) bool { return time.Since(early.since) >= headStart })
+	s.abandon(func(early *receiver) bool { return time.Since(early.since) >= h.limit })
 	if len(h.begun) == 0 {
 		h.timer = nil
 	} else {
-		h.timer.Reset(max(headStart-time.Since(h.begun[0].since), headStart/4))
+		h.timer.Reset(max(h.limit-time.Since(h.begun[0].since), h.limit/4))
 	}
 }
 
@@ -115,7 +116,9 @@ func (s *subscription) abandon(match func(*receiver) bool) {
 		if !match(early) {
 			return false
 		}
-		delete(s.early.habits, early.spec.Holder)
+		if consumer := s.early.habits[early.spec.Holder]; consumer != nil {
+			consumer.prompt = 0
+		}
 		early.abandoned = true
 		s.dismiss(func(r *receiver) bool { return r == early }, outcome{})
 		if len(early.done) > 0 {

@@ -34,23 +34,29 @@ func (f *feed) hasParked() bool {
 	return slices.ContainsFunc(f.readers, func(r *reader) bool { return r.parked > 0 })
 }
 
-// farAhead reports whether more is parked in a queue than its share of the cache keeps, so that what is read now
+// mayRest reports whether more is parked in a queue than its share of the cache keeps, so that what is read now
 // would be read again. That is worth it only to get past a few hot keys, or for hungry receivers.
-func (f *feed) farAhead(r *reader) bool {
-	return r.manyKeys && r.parked*int64(f.recordSize*len(f.readers)) > f.group.engine.readAheadLimit/2
+func (f *feed) mayRest(r *reader) bool {
+	return r.manyKeys && r.parked*int64(f.recordSize*len(f.readers)) > f.group.engine.readAheadLimit/2 && !f.subscription.isHungry()
 }
 
-// feedHungry ends the rest of the queues that are far ahead, if a receiver has waited since then.
-func (f *feed) feedHungry(since, now time.Time) {
-	for _, r := range f.readers {
-		if r.resting && r.fullUntil.After(now) && now.Sub(since) >= hungryAfter {
-			r.fullUntil = now
-		}
-	}
+func (s *subscription) isHungry() bool {
+	return slices.ContainsFunc(s.receivers, func(r *receiver) bool { return r.cappedUntil.IsZero() && time.Since(r.since) >= hungryAfter })
 }
 
 func (f *feed) isResting() bool {
 	return slices.ContainsFunc(f.readers, func(r *reader) bool { return r.resting })
+}
+
+// endRests has the resting queues read again if a receiver is hungry.
+func (s *subscription) endRests() {
+	if s.isResting() && s.isHungry() {
+		for _, r := range s.readers {
+			if r.resting {
+				r.resting, r.fullUntil = false, time.Time{}
+			}
+		}
+	}
 }
 
 // hasManyKeys reports whether most of a pull's records differ in their keys.
@@ -61,5 +67,5 @@ func hasManyKeys(entries []entry) bool {
 			repeats++
 		}
 	}
-	return len(entries) >= MaxBatch/2 && repeats <= len(entries)/4
+	return len(entries) >= MaxBatch/2 && repeats <= len(entries)/8
 }

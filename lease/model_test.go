@@ -133,7 +133,7 @@ func (m *model) judge(kind verdictKind, h Handle, ms int64, call string, wasFree
 		message.phase, message.deadline = held, m.now+ms
 	case kind == verdictNack && message.phase == held:
 		m.fail(message, ms, call)
-	case kind == verdictRelease && message.phase == held:
+	case (kind == verdictRelease || kind == verdictUndelivered) && message.phase == held:
 		message.attempt, message.released = message.attempt-1, true
 		m.retry(message, ms)
 	}
@@ -149,7 +149,7 @@ func (m *model) randomVerdicts(input *stepInput) (accepted string) {
 	}
 	for range min(m.random.IntN(12), len(m.handles)) {
 		h := m.handles[len(m.handles)-1-m.random.IntN(min(len(m.handles), 24))]
-		kind := []verdictKind{verdictAck, verdictAck, verdictAck, verdictExtend, verdictNack, verdictRelease}[m.random.IntN(6)]
+		kind := []verdictKind{verdictAck, verdictAck, verdictAck, verdictExtend, verdictNack, verdictRelease, verdictUndelivered}[m.random.IntN(7)]
 		if h.Group == "mover" {
 			kind = verdictAck
 		}

@@ -139,7 +139,7 @@ func (f *feed) arrive(r *reader, p *piece, result *pulled, entries []entry, err 
 		otel.Skipped.With(g.name, r.queue.Topic, otel.SkipExpired).Add(int(next - p.from))
 	}
 	if len(entries) > 0 {
-		r.manyKeys = r.parked > 0 && hasManyKeys(entries)
+		r.manyKeys = hasManyKeys(entries)
 	}
 	r.complete(p, next, entries, last, result.size)
 	if r.canOffer(time.Now()) && slices.ContainsFunc(r.pieces, func(p *piece) bool { return len(p.entries) > 0 }) {

@@ -2,6 +2,7 @@ package lease
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
@@ -119,6 +120,9 @@ func checkScripts(t *testing.T, client redis.UniversalClient, seeds int) {
 	for name, check := range map[string]func(*testing.T, *bench){
 		"scarce messages are shared by receiver, not by instance": checkFleetShare,
 		"an instance that stays away loses its turn":              checkYieldLapses,
+		"instances in a backlog take turns at each rank":          checkRanksRotate,
+		"acks that travel as a run are answered one by one":       checkAckRuns,
+		"state of format 1 is read whole":                         checkFormat1,
 		"a live push consumer keeps its lease":                    checkRenewal,
 		"a slow push consumer holds little":                       checkSlowPush,
 		"a push consumer with idle threads gets more":             checkPushGrows,
@@ -162,6 +166,43 @@ func checkYieldLapses(t *testing.T, b *bench) {
 	b.now += yieldTime.Milliseconds()
 	require.Len(t, granted(b.step(nil, one())), 14)
 	require.Len(t, granted(b.step(nil, one(offerOf(epoch, 16, 32, nil)))), 16, "it is not waited for again")
+}
+
+func checkRanksRotate(t *testing.T, b *bench) {
+	b.openQueue(0)
+	rank := func(instance string) int {
+		return b.run(b.input(instance, nil, topicRequest{Backlog: true})).Topics[0].Rank
+	}
+	var ofFirst []int
+	for range 3 {
+		for _, instance := range []string{"a", "b", "c"} {
+			rank(instance)
+		}
+		require.ElementsMatch(t, []int{0, 1, 2}, []int{rank("a"), rank("b"), rank("c")})
+		ofFirst = append(ofFirst, rank("a"))
+		b.now += 5000
+	}
+	require.ElementsMatch(t, []int{0, 1, 2}, ofFirst)
+}
+
+func checkAckRuns(t *testing.T, b *bench) {
+	_, epoch := b.openQueue(0)
+	specs := receivers(2, receiverSpec{Max: 32, Ms: 1000})
+	ids := granted(b.step(nil, topicRequest{Backlog: true, Offers: []offer{offerOf(epoch, 0, 64, nil)}, Receivers: specs}))
+	acks := func(receiver int, positions ...int) (verdicts []string) {
+		for _, i := range positions {
+			verdicts = append(verdicts, verdict(verdictAck, ids[i], specs[receiver].Delivery, 0))
+		}
+		return verdicts
+	}
+	shuffled := acks(0, rand.New(rand.NewPCG(1, 1)).Perm(32)...)
+	require.Len(t, pack(shuffled).entries, 1)
+	require.Equal(t, strings.Repeat("1", 32), b.step(shuffled).Accepted)
+
+	require.Equal(t, "11", b.step(acks(1, 35, 34)).Accepted)
+	require.Equal(t, "100101", b.step(acks(1, 36, 35, 34, 33, 31, 32)).Accepted, "two were acked before, and one is of another delivery")
+	b.now += 1001
+	require.Equal(t, ids[37:], granted(b.step(nil, topicRequest{Receivers: specs[:1]})))
 }
 
 // pusher is a push consumer on a backlog.

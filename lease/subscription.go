@@ -25,8 +25,8 @@ type subscription struct {
 	early     headStarts
 	// owed is how far the look-ahead has fallen behind the receivers.
 	owed int
-	// starved says that the last step left receivers waiting with nothing to give them. Redis knows of those.
-	starved bool
+	// starved is how many receivers the last step left waiting, if it had nothing to give them.
+	starved int
 	// ready is how many messages the last step left ready in Redis.
 	ready                      int
 	pending, connected, closed bool
@@ -67,7 +67,7 @@ func (g *consumerGroup) newSubscription(topic string, f *filter.Filter) *subscri
 	topic = strings.Clone(topic)
 	s := &subscription{
 		feed: feed{group: g, filter: f}, topic: topic, digest: digest(topic), filterDigest: filterDigest(f),
-		early:  headStarts{batches: map[string]*followedBatch{}, habits: map[string]*habit{}},
+		early:  headStarts{limit: g.engine.headStart, batches: map[string]*followedBatch{}, habits: map[string]*habit{}},
 		joined: map[string]time.Time{}, latency: otel.DeliveryLatency.With(g.name),
 		delivered: otel.Delivered.With(g.name, topic), retried: otel.Retried.With(g.name, topic), acked: otel.Acked.With(g.name, topic),
 	}
@@ -88,12 +88,13 @@ func (g *consumerGroup) unsubscribe(s *subscription, why outcome) {
 	s.dismiss(func(*receiver) bool { return true }, why)
 }
 
-// enlist puts a receiver in line. It needs no step of its own behind others for whom there was nothing.
+// enlist puts a receiver in line. Behind others for whom there was nothing it needs no step, while the count by
+// which the fleet shares messages stays about right.
 func (s *subscription) enlist(r *receiver) {
-	if !s.starved || len(s.receivers) == 0 || r.spec.Again {
+	r.since, s.receivers = time.Now(), append(s.receivers, r)
+	if len(s.receivers) > s.starved+s.starved/4 || r.spec.Again {
 		s.group.schedule(s)
 	}
-	r.since, s.receivers = time.Now(), append(s.receivers, r)
 	s.want()
 	s.group.retries.want()
 }
@@ -120,15 +121,14 @@ func (s *subscription) plan(p *plan, room int, settings *group.Settings) int {
 	if !settings.Paused {
 		for _, r := range s.receivers {
 			if !r.cappedUntil.After(p.started) {
+				r.cappedUntil = time.Time{}
 				if waiting++; len(able) < maxReceivers && demand+s.batchLimit(r) <= room {
 					able, demand = append(able, r), demand+s.batchLimit(r)
 				}
 			}
 		}
 	}
-	if len(able) > 0 {
-		s.feedHungry(able[0].since, p.started)
-	}
+	s.endRests()
 	request := topicRequest{Topic: s.digest, Filter: s.filterDigest}
 	request.Offers = s.offers(s.appetite(demand, room), p.records)
 	request.Backlog = s.hasBacklog(request.Offers)
@@ -144,7 +144,7 @@ func (s *subscription) plan(p *plan, room int, settings *group.Settings) int {
 		spec.Max, spec.Runs = s.batchLimit(r), spec.Runs && settings.Order == group.FIFO
 		request.Receivers, r.inStep = append(request.Receivers, spec), true
 	}
-	request.Unlisted, s.starved = waiting-len(able), false
+	request.Unlisted, s.starved = waiting-len(able), 0
 	p.input.Topics = append(p.input.Topics, request)
 	p.served = append(p.served, servedTopic{s, able})
 	return max(offered, demand)
@@ -186,7 +186,9 @@ func (s *subscription) conclude(p *plan, listed []*receiver, answer *topicAnswer
 	}
 
 	s.ready, s.rank, s.peers = answer.Ready, answer.Rank, answer.Peers
-	s.starved = answer.Waiting > 0 && answer.Ready == 0
+	if answer.Ready == 0 {
+		s.starved = answer.Waiting
+	}
 	s.pump()
 	if len(s.receivers) == 0 || g.settings.Load().Paused {
 		return
