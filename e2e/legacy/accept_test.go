@@ -56,7 +56,7 @@ func (tr *traffic) forgetSent() {
 // TestThroughput compares a Java client's rates through one instance with its rates at the brokers. One JVM takes
 // both ways in turn, so that its compiler has finished before the rounds that count.
 func TestThroughput(t *testing.T) {
-	const messages, warmUps, rounds = "100000", 2, 5
+	const messages, warmUps, rounds = "60000", 2, 11
 	for _, line := range lab.Lines {
 		t.Run(string(line), func(t *testing.T) {
 			cluster := lab.StartCluster(t, lab.ClusterConfig{Line: line, Brokers: 2, JVM: []string{"-Xms1g", "-Xmx1g", "-XX:+UseParallelGC"}})
