@@ -210,3 +210,11 @@ func FuzzParseHandle(f *testing.F) {
 		}
 	})
 }
+
+func TestTimerOfFormat1IsRead(t *testing.T) {
+	const stored = "TAGS\x01paid\x02GANTRY_TIMER_FORMAT\x011\x02GANTRY_TIMER_TOPIC\x01orders\x02GANTRY_TIMER_DUE\x011798913583621\x02DELAY\x014\x02"
+	got, err := unpark(&lease.Delivery{Record: &remoting.Record{Properties: stored}})
+	require.NoError(t, err)
+	require.Equal(t, []any{"orders", int64(1798913583621)}, []any{got.Topic, got.due})
+	require.Equal(t, map[string]string{"TAGS": "paid"}, maps.Collect(got.Properties.All()))
+}
