@@ -104,12 +104,12 @@ func deadLetterRedrive() *cobra.Command {
 			return c.RedriveAll(untilSignal(c.cmd), c.args[0], rate, limit, func(progress api.Redrive) {
 				if time.Since(reported) >= time.Second {
 					reported = time.Now()
-					c.cmd.PrintErrf("%d redriven, %d left\n", progress.Moved, progress.Remaining)
+					c.cmd.PrintErrln(progress)
 				}
 			})
 		},
 		show: func(p *page, done api.Redrive) {
-			p.lines(fmt.Sprintf("Done: %d redriven, %d left.", done.Moved, done.Remaining))
+			p.lines(fmt.Sprintf("Done: %v.", done))
 		},
 	}.command()
 }

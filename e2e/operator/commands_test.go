@@ -203,8 +203,10 @@ func deadLetters(t *testing.T, a, b *lab.Gantry) {
 	left := func(n int64) {
 		awaitGroup(t, b, s.group, "the count of dead letters", func(g api.GroupDetail) bool { return g.DeadLetters == n })
 	}
-	kill(5)
-	left(5)
+	for dead := range int64(5) { // one at a time, as copies that are made at once have no order
+		kill(1)
+		left(dead + 1)
+	}
 	table := a.CLI(t, "dlq", "list", s.group, "--limit", "3")
 	assert.Contains(t, table, `"\x1b[2J3"`, "a body cannot steer the terminal")
 	assert.Contains(t, table, "3 of 5 shown")
@@ -217,6 +219,7 @@ func deadLetters(t *testing.T, a, b *lab.Gantry) {
 	assert.EqualValues(t, 1, again[0].GetSystemProperties().GetDeliveryAttempt())
 	awaitState(t, a, ids[1], s.group, api.StateLeased)
 	assert.Contains(t, b.CLI(t, "dlq", "redrive", s.group, "--limit", "1", "--yes"), "1 redriven, 3 left")
+	assert.Contains(t, b.Log(), `result="1 redriven, 3 left"`)
 	assert.Equal(t, []string{"1"}, bodies(s.take(c, 1)))
 
 	// These die again while the redrive runs, which must end all the same.

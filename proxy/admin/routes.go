@@ -126,7 +126,7 @@ func (s *Server) logChange(r *http.Request, body []byte, answer any, err error) 
 			}
 		}
 	default:
-		log.Info("admin change", "request", fmt.Sprintf("%.500s", bytes.TrimSpace(body)), "result", fmt.Sprintf("%.500v", answer))
+		log.Info("admin change", "request", fmt.Sprintf("%.500s", bytes.TrimSpace(body)), "result", fmt.Sprintf("%.500s", fmt.Sprint(answer)))
 	}
 }
 

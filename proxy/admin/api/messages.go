@@ -84,6 +84,8 @@ type Redrive struct {
 	Until     map[string]int64 `json:"until,omitempty"`
 }
 
+func (r Redrive) String() string { return fmt.Sprintf("%d redriven, %d left", r.Moved, r.Remaining) }
+
 // Message finds a message by the id that its producer was given. An empty topic searches all.
 func (c *Client) Message(ctx context.Context, id, topic string) (MessageReport, error) {
 	query := url.Values{"id": {id}, "topic": {topic}}
