@@ -180,8 +180,11 @@ func (f *feed) follow(r *reader, answer *queueAnswer) {
 		f.group.resync()
 		return
 	}
-	r.parked, r.fullUntil = answer.Parked, time.Time{}
-	if r.resting = !answer.Full && f.mayRest(r); answer.Full || r.resting {
+	r.parked = answer.Parked
+	if r.endRest(); !answer.Full && f.mayRest(r, answer) {
+		r.restFor = min(answer.Cursor-r.cursor, maxOffered)
+	}
+	if answer.Full || r.restFor > 0 {
 		r.fullUntil = time.Now().Add(fullPause)
 		f.group.alarmIn(fullPause)
 	}

@@ -34,26 +34,38 @@ func (f *feed) hasParked() bool {
 	return slices.ContainsFunc(f.readers, func(r *reader) bool { return r.parked > 0 })
 }
 
-// mayRest reports whether more is parked in a queue than its share of the cache keeps, so that what is read now
-// would be read again. That is worth it only to get past a few hot keys, or for hungry receivers.
-func (f *feed) mayRest(r *reader) bool {
-	return r.manyKeys && r.parked*int64(f.recordSize*len(f.readers)) > f.group.engine.readAheadLimit/2 && !f.subscription.isHungry()
+// mayRest reports whether an offer was only parked, beyond what the queue's share of the cache keeps, so that it will
+// be read again. That is worth it only to get past a few hot keys, or for hungry receivers.
+func (f *feed) mayRest(r *reader, answer *queueAnswer) bool {
+	return r.manyKeys && !answer.Found && answer.Parked*int64(f.recordSize*len(f.readers)) > f.group.engine.readAheadLimit/2 &&
+		!f.subscription.isHungry()
 }
+
+// noteLeased ends a rest once the receivers have taken as much as was last parked.
+func (r *reader) noteLeased() {
+	if r.restFor == 1 {
+		r.endRest()
+	} else if r.restFor > 1 {
+		r.restFor--
+	}
+}
+
+func (r *reader) endRest() { r.restFor, r.fullUntil = 0, time.Time{} }
 
 func (s *subscription) isHungry() bool {
 	return slices.ContainsFunc(s.receivers, func(r *receiver) bool { return r.cappedUntil.IsZero() && time.Since(r.since) >= hungryAfter })
 }
 
 func (f *feed) isResting() bool {
-	return slices.ContainsFunc(f.readers, func(r *reader) bool { return r.resting })
+	return slices.ContainsFunc(f.readers, func(r *reader) bool { return r.restFor > 0 })
 }
 
-// endRests has the resting queues read again if a receiver is hungry.
-func (s *subscription) endRests() {
+// feedHungry has the resting queues read again if a receiver is hungry.
+func (s *subscription) feedHungry() {
 	if s.isResting() && s.isHungry() {
 		for _, r := range s.readers {
-			if r.resting {
-				r.resting, r.fullUntil = false, time.Time{}
+			if r.restFor > 0 {
+				r.endRest()
 			}
 		}
 	}

@@ -12,17 +12,31 @@ import (
 )
 
 func TestQueueRestsOnlyFarAheadOfFedReceivers(t *testing.T) {
-	s := &subscription{feed: feed{group: &consumerGroup{engine: &Engine{readAheadLimit: 2 << 20}}, recordSize: 1 << 10}}
-	r := &reader{manyKeys: true, parked: 1025}
+	g := &consumerGroup{engine: &Engine{readAheadLimit: 2 << 20}, alarm: time.NewTimer(time.Hour)}
+	s, r := &subscription{feed: feed{group: g, recordSize: 1 << 10}}, &reader{manyKeys: true}
 	s.subscription, s.readers = s, []*reader{r}
-	require.True(t, s.mayRest(r))
-	require.False(t, s.mayRest(&reader{manyKeys: true, parked: 1024}), "half of the cache holds it")
-	require.False(t, s.mayRest(&reader{parked: 1 << 20}), "other keys may be behind a few hot ones")
+	restsAfter := func(answer queueAnswer) bool {
+		answer.Cursor = r.cursor + 3
+		s.follow(r, &answer)
+		require.Equal(t, s.isResting(), !r.fullUntil.IsZero())
+		return s.isResting()
+	}
+	deep := queueAnswer{Parked: 1025}
+	require.False(t, restsAfter(queueAnswer{Parked: 1024}), "half of the cache holds it")
+	require.False(t, restsAfter(queueAnswer{Parked: 1 << 20, Found: true}), "other keys flow past a stuck one")
+	require.True(t, restsAfter(deep))
+	for range 3 {
+		require.True(t, s.isResting())
+		r.noteLeased()
+	}
+	require.Zero(t, r.fullUntil, "the receivers have taken as much")
 
 	s.receivers = []*receiver{{since: time.Now().Add(-hungryAfter), cappedUntil: time.Now()}}
-	require.True(t, s.mayRest(r), "a push consumer that holds enough")
+	require.True(t, restsAfter(deep), "a push consumer that holds enough")
 	s.receivers[0].cappedUntil = time.Time{}
-	require.False(t, s.mayRest(r))
+	require.False(t, restsAfter(deep), "a hungry receiver")
+	s.receivers, r.manyKeys = nil, false
+	require.False(t, restsAfter(deep), "other keys may be behind a few hot ones")
 }
 
 func TestHungryReceiverEndsARest(t *testing.T) {
@@ -34,7 +48,7 @@ func TestHungryReceiverEndsARest(t *testing.T) {
 	g := r.a.running("group")
 	g.mu.Lock()
 	queue := g.subscriptions["topic"].readers[0]
-	queue.resting, queue.fullUntil = true, time.Now().Add(time.Hour)
+	queue.restFor, queue.fullUntil = maxOffered, time.Now().Add(time.Hour)
 	g.mu.Unlock()
 	require.Equal(t, "600", bodies(r.take(r.a, request("one"), 1)))
 }

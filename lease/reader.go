@@ -29,9 +29,9 @@ type reader struct {
 	trusted time.Time
 	// After a failure nothing is pulled until retryAt. At a cap nothing is offered until fullUntil.
 	retryAt, fullUntil time.Time
-	// resting says that fullUntil is for no cap, but because the queue has been read far ahead.
-	resting, manyKeys bool
-	closed            bool
+	// A queue that has been read far ahead rests until fullUntil too, or until restFor more of its messages are leased.
+	restFor          int64
+	manyKeys, closed bool
 }
 
 // piece is one pull: under way, with a guessed next, or done.

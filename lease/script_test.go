@@ -122,6 +122,7 @@ func checkScripts(t *testing.T, client redis.UniversalClient, seeds int) {
 		"an instance that stays away loses its turn":              checkYieldLapses,
 		"instances in a backlog take turns at each rank":          checkRanksRotate,
 		"acks that travel as a run are answered one by one":       checkAckRuns,
+		"an offer tells whether it was only parked":               checkFound,
 		"state of format 1 is read whole":                         checkFormat1,
 		"a live push consumer keeps its lease":                    checkRenewal,
 		"a slow push consumer holds little":                       checkSlowPush,
@@ -183,6 +184,14 @@ func checkRanksRotate(t *testing.T, b *bench) {
 		b.now += 5000
 	}
 	require.ElementsMatch(t, []int{0, 1, 2}, ofFirst)
+}
+
+func checkFound(t *testing.T, b *bench) {
+	_, epoch := b.openQueue(0)
+	for offset, key := range []string{"new", "new", "other", "other"} {
+		o := offerOf(epoch, int64(offset), int64(offset+1), func(int64) string { return digest(key) })
+		require.Equal(t, offset%2 == 0, b.step(nil, topicRequest{Offers: []offer{o}}).Queues[0].Found, "offset %d", offset)
+	}
 }
 
 func checkAckRuns(t *testing.T, b *bench) {

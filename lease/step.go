@@ -188,6 +188,8 @@ type queueAnswer struct {
 	Cursor  int64  `json:"cursor"`
 	Parked  int64  `json:"parked"`
 	Mark    mark   `json:"mark"`
+	// Found says that the offer had a message that needs no parking.
+	Found bool `json:"found"`
 	// Full says that a cap kept the offer, or part of it, out.
 	Full bool `json:"full"`
 }

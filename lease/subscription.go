@@ -128,7 +128,7 @@ func (s *subscription) plan(p *plan, room int, settings *group.Settings) int {
 			}
 		}
 	}
-	s.endRests()
+	s.feedHungry()
 	request := topicRequest{Topic: s.digest, Filter: s.filterDigest}
 	request.Offers = s.offers(s.appetite(demand, room), p.records)
 	request.Backlog = s.hasBacklog(request.Offers)
@@ -156,7 +156,7 @@ func (s *subscription) batchLimit(r *receiver) int {
 
 // conclude gives the receivers of a step what they were granted, and decides when to serve the rest again.
 func (s *subscription) conclude(p *plan, listed []*receiver, answer *topicAnswer) {
-	g, now := s.group, time.Now()
+	g, now, resting := s.group, time.Now(), s.isResting()
 	for _, granted := range answer.Grants {
 		r := listed[granted.Receiver]
 		if granted.Capped {
@@ -166,6 +166,11 @@ func (s *subscription) conclude(p *plan, listed []*receiver, answer *topicAnswer
 		messages := granted.messages()
 		for i := range messages {
 			messages[i].record = p.records[messages[i].id]
+			if resting {
+				if queue := g.readers[messages[i].id.epoch()]; queue != nil {
+					queue.noteLeased()
+				}
+			}
 		}
 		if r.granted = true; r.abandoned {
 			g.handBack(r.spec.Delivery, messages)

@@ -59,7 +59,7 @@ end
 -- Reports where each queue now stands.
 local function admit(offers, fresh, stock)
   for _, offer in ipairs(offers or {}) do
-    local queue, full = queueAt(offer.epoch), false
+    local queue, full, before = queueAt(offer.epoch), false, fresh and #fresh
     if not queue then
       append('queues', { epoch = offer.epoch, retired = true })
     else
@@ -71,7 +71,7 @@ local function admit(offers, fresh, stock)
       local parked = parkedIn(offer.epoch).count
       append('queues', {
         epoch = offer.epoch, cursor = queue.cursor, parked = parked > 0 and parked or nil, full = full or nil,
-        mark = queue.mark ~= offer.mark and queue.mark or nil,
+        found = fresh and #fresh > before or nil, mark = queue.mark ~= offer.mark and queue.mark or nil,
       })
     end
   end
