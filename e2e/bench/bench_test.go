@@ -21,7 +21,7 @@ import (
 
 var (
 	rowNames   = flag.String("rows", "full", "comma-separated rows or sets: quick, targets, growth, wide, full (those four), or a row's name")
-	rounds     = flag.Int("rounds", 3, "rounds of each row against Apache's proxy")
+	rounds     = flag.Int("rounds", 3, "rounds of each row but cold, idle and stock")
 	scale      = flag.Float64("scale", 1, "multiplies the number of messages in every row")
 	withApache = flag.Bool("apache", true, "run Apache's proxy too")
 	warmLimit  = flag.Duration("warm", 0, "longest warm-up of each proxy (default 90s for quick, else 150s)")

@@ -59,7 +59,12 @@ var rows = []row{
 	{"tags", "wide", wide("Tag filter", func(w *workload) { w.tags = "paid||shipped" })},
 	{"sql", "wide", wide("SQL filter", func(w *workload) { w.sql = "region IN ('eu', 'us') AND amount > 100" })},
 	{"retry", "wide", wide("Every message fails once", func(w *workload) { w.failOnce = true })},
-	{"transactions", "wide", wide("Transactions", func(w *workload) { w.messages, w.transactional = 15_000, true })},
+	{"transactions", "wide", func(t *testing.T, b *bench, name string) {
+		// A 5.5.1 broker spins a core for good once its transactions pause, so this row has one of its own.
+		s := b.warm(t, startGantry(t, "Gantry for transactions", startCluster(t, lab.V5), 1))
+		b.wide(t, name, "Transactions", s, workload{messages: 15_000, transactional: true})
+	}},
+	{"timers", "wide", wide("The broker's timers, 1 s", func(w *workload) { w.messages, w.delay = 15_000, time.Second })},
 	{"accounts", "wide", func(t *testing.T, b *bench, name string) {
 		b.wide(t, name, "Accounts", startWithAccounts(t, b.cluster()), wideBase)
 	}},
@@ -73,9 +78,8 @@ var rows = []row{
 	}},
 
 	{"stock", "extra", stock},
-	// These go on loading the broker: the first with its parked polls, the second at times with a whole core.
+	// Last, as its parked polls go on loading the broker.
 	{"idle", "growth", idle},
-	{"timers", "wide", wide("The broker's timers, 1 s", func(w *workload) { w.messages, w.delay = 15_000, time.Second })},
 }
 
 func (w workload) with(change func(*workload)) workload {
@@ -119,13 +123,13 @@ func stock(t *testing.T, b *bench, name string) {
 
 func growth(title, baseName string, base workload, grow func(*workload)) runRow {
 	return func(t *testing.T, b *bench, name string) {
-		small, large := alternate(t, name, 1, b.gantry(), base, b.gantry(), base.with(grow))
+		small, large := alternate(t, name, *rounds, b.gantry(), base, b.gantry(), base.with(grow))
 		b.add(title, "Gantry, "+baseName, small, large, sendCPU.atMost(growthLimit), drainCPU.atMost(growthLimit))
 	}
 }
 
 func instances(t *testing.T, b *bench, name string) {
-	one, three := alternate(t, name, 1, b.gantry(), plain, startGantry(t, "3 instances", b.cluster(), 3), plain)
+	one, three := alternate(t, name, *rounds, b.gantry(), plain, startGantry(t, "3 instances", b.cluster(), 3), plain)
 	b.add("3 instances", "Gantry, 1", one, three, sendCPU.atMost(growthLimit), drainCPU.atMost(growthLimit), reads.atMost(growthLimit))
 }
 
@@ -195,11 +199,12 @@ func wide(title string, change func(*workload)) runRow {
 // wide sets a feature's figures beside those of plain messages.
 func (b *bench) wide(t *testing.T, name, title string, s *side, work workload) {
 	if b.plain == nil {
-		b.plain = []sample{b.gantry().run(t, "plain", wideBase)}
+		_, b.plain = alternate(t, "plain", *rounds, nil, workload{}, b.gantry(), wideBase)
 	}
 	goals := []goal{sendRate.shown(), totalCPU.shown()}
 	if work.delay == 0 { // timers fire during both phases, so a drain's rate would mean nothing
 		goals = append(goals, drainRate.shown())
 	}
-	b.add(title, "Gantry, plain", b.plain, []sample{s.run(t, name, work)}, goals...)
+	_, samples := alternate(t, name, *rounds, nil, workload{}, s, work)
+	b.add(title, "Gantry, plain", b.plain, samples, goals...)
 }
