@@ -142,7 +142,7 @@ func (in *instance) wire(ctx context.Context) (*admin.Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	in.stages.atStop(func() { redis.Close() })
+	in.stages.atStop(func() { go redis.Close() }) // Close waits for pipelined calls, which a frozen Redis would hold past the grace
 	in.stages.start(cluster.Run)
 	entries := catalog.New(catalog.Config{Cluster: cluster, Redis: redis})
 	groups := group.NewStore(group.Config{Cluster: cluster, Catalog: entries})

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	v2 "github.com/apache/rocketmq-clients/golang/v5/protocol/v2"
 	"github.com/stretchr/testify/require"
 
 	"gantry/e2e/faults/rig"
@@ -112,6 +113,11 @@ func TestDeadDependenciesFailAlone(t *testing.T) {
 	redis.Freeze()
 	rig.AtMost(t, "p99 of sends without Redis", p99(func(int) { spread.send("plain") }), limit)
 	rig.AtMost(t, "p99 of keyed sends without Redis", p99(sendKeyed), limit)
+	sent, err := spread.Send(t.Context(), lab.Half(spread.poll.Topic, "half"))
+	require.NoError(t, err)
+	began := time.Now()
+	require.NoError(t, spread.End(t.Context(), spread.poll.Topic, sent[0], v2.TransactionResolution_COMMIT))
+	rig.AtMost(t, "a commit without Redis", time.Since(began), 2*time.Second)
 	ctx, cancel := context.WithTimeout(t.Context(), lab.Patience)
 	defer cancel()
 	got, _ := spread.Receive(ctx, spread.poll)

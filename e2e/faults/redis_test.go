@@ -10,6 +10,7 @@ import (
 
 	v2 "github.com/apache/rocketmq-clients/golang/v5/protocol/v2"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
 
 	"gantry/e2e/faults/rig"
 	"gantry/e2e/lab"
@@ -56,13 +57,41 @@ func (p pair) finish(t *testing.T) {
 	p.ordered.Finish(t)
 }
 
+// awaitOutcomesOnRecord waits until one instance refuses to undo what the other has committed, many at a time.
+func (p pair) awaitOutcomesOnRecord(t *testing.T) {
+	t.Helper()
+	topic, a, b := lab.Name("transactions"), lab.Dial(t, p.Instances[0].Addr), lab.Dial(t, p.Instances[1].Addr)
+	p.Create(t, api.TopicSpec{Name: topic, Queues: 1}, group.Auto)
+	lab.Eventually(t, "outcomes on record", func() error {
+		var ends errgroup.Group
+		for range 32 {
+			ends.Go(func() error {
+				sent, err := a.Send(t.Context(), lab.Half(topic, "half"))
+				if err != nil {
+					return err
+				}
+				if err := a.End(t.Context(), topic, sent[0], v2.TransactionResolution_COMMIT); err != nil {
+					return err
+				}
+				if code := lab.Code(b.End(t.Context(), topic, sent[0], v2.TransactionResolution_ROLLBACK)); code != v2.Code_BAD_REQUEST {
+					return fmt.Errorf("a rollback after the commit got %v", code)
+				}
+				return nil
+			})
+		}
+		return ends.Wait()
+	})
+}
+
 func TestSentinelFailover(t *testing.T) {
 	t.Parallel()
 	redis := rig.StartSentinel(t)
 	p := onRedis(t, redis.URL)
 
+	p.awaitOutcomesOnRecord(t)
 	p.losingWrites(func() { redis.KillMaster(t) })
 	rig.AtMost(t, "service after the promotion", p.awaitService(t), 5*time.Second)
+	p.awaitOutcomesOnRecord(t)
 	p.finish(t)
 }
 
@@ -107,12 +136,14 @@ func TestRedisClusterMigrationAndFailover(t *testing.T) {
 	migrate(t, p.plain.Name, redis)
 	migrate(t, p.ordered.Name, redis)
 	rig.AtMost(t, "service after the migration", p.awaitService(t), 5*time.Second)
+	p.awaitOutcomesOnRecord(t)
 
 	p.losingWrites(func() {
 		redis.Masters[0].Kill()
 		rig.AwaitReply(t, redis.Replica, "role:master", "INFO", "replication")
 	})
 	rig.AtMost(t, "service after the promotion", p.awaitService(t), 5*time.Second)
+	p.awaitOutcomesOnRecord(t)
 	p.finish(t)
 }
 

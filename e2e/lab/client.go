@@ -120,6 +120,13 @@ func Keyed(topic, key, body string) *v2.Message {
 	return m
 }
 
+// Half builds a transactional message.
+func Half(topic, body string) *v2.Message {
+	m := Message(topic, body)
+	m.SystemProperties.MessageType = v2.MessageType_TRANSACTION
+	return m
+}
+
 // Tagged builds a normal message with a tag.
 func Tagged(topic, tag, body string) *v2.Message {
 	m := Message(topic, body)
@@ -137,6 +144,13 @@ func (c *Client) Route(ctx context.Context, topic string) ([]*v2.MessageQueue, e
 func (c *Client) Send(ctx context.Context, messages ...*v2.Message) ([]*v2.SendResultEntry, error) {
 	reply, err := c.RPC.SendMessage(c.Context(ctx), &v2.SendMessageRequest{Messages: messages})
 	return reply.GetEntries(), Check(reply, err)
+}
+
+// End ends the transaction of a message that was sent.
+func (c *Client) End(ctx context.Context, topic string, sent *v2.SendResultEntry, resolution v2.TransactionResolution) error {
+	return Check(c.RPC.EndTransaction(c.Context(ctx), &v2.EndTransactionRequest{
+		Topic: Resource(topic), MessageId: sent.GetMessageId(), TransactionId: sent.GetTransactionId(), Resolution: resolution,
+	}))
 }
 
 // A Receive describes one ReceiveMessage call. Group and Topic are required.

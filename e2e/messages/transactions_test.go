@@ -23,31 +23,19 @@ const (
 	severalChecks = 4 * time.Second
 )
 
-func half(topic, body string) *v2.Message {
-	m := lab.Message(topic, body)
-	m.SystemProperties.MessageType = v2.MessageType_TRANSACTION
-	return m
-}
-
-func end(t *testing.T, c *lab.Client, topic string, sent *v2.SendResultEntry, resolution v2.TransactionResolution) error {
-	return lab.Check(c.RPC.EndTransaction(c.Context(t.Context()), &v2.EndTransactionRequest{
-		Topic: lab.Resource(topic), MessageId: sent.GetMessageId(), TransactionId: sent.GetTransactionId(), Resolution: resolution,
-	}))
-}
-
 func (f *fleet) endsApplyOnce(t *testing.T) {
 	topic, other, a, b := f.topic(t, 2), f.topic(t, 1), lab.Dial(t, f.a.Addr), lab.Dial(t, f.b.Addr)
 	in := f.consume(t, f.group(t), topic)
-	committed, rolledBack, open := send(t, a, half(topic, "committed")), send(t, a, half(topic, "rolled back")), send(t, a, half(topic, "open"))
+	committed, rolledBack, open := send(t, a, lab.Half(topic, "committed")), send(t, a, lab.Half(topic, "rolled back")), send(t, a, lab.Half(topic, "open"))
 	var ends sync.WaitGroup
 	for _, c := range []*lab.Client{b, a, b, a} {
-		ends.Go(func() { assert.NoError(t, end(t, c, topic, committed, commit)) })
-		ends.Go(func() { assert.NoError(t, end(t, c, topic, rolledBack, rollback)) })
+		ends.Go(func() { assert.NoError(t, c.End(t.Context(), topic, committed, commit)) })
+		ends.Go(func() { assert.NoError(t, c.End(t.Context(), topic, rolledBack, rollback)) })
 	}
 	ends.Wait()
-	require.Equal(t, v2.Code_BAD_REQUEST, lab.Code(end(t, b, topic, committed, rollback)))
-	require.Equal(t, v2.Code_BAD_REQUEST, lab.Code(end(t, b, topic, rolledBack, commit)))
-	require.Equal(t, v2.Code_INVALID_TRANSACTION_ID, lab.Code(end(t, b, other, open, commit)))
+	require.Equal(t, v2.Code_BAD_REQUEST, lab.Code(b.End(t.Context(), topic, committed, rollback)))
+	require.Equal(t, v2.Code_BAD_REQUEST, lab.Code(b.End(t.Context(), topic, rolledBack, commit)))
+	require.Equal(t, v2.Code_INVALID_TRANSACTION_ID, lab.Code(b.End(t.Context(), other, open, commit)))
 	require.Equal(t, v2.MessageType_TRANSACTION, in.await("committed").GetSystemProperties().GetMessageType())
 	time.Sleep(severalChecks)
 	require.Equal(t, []int{1, 0, 0}, []int{len(in.get("committed")), len(in.get("rolled back")), len(in.get("open"))})
@@ -63,8 +51,8 @@ func (f *fleet) checker(t *testing.T, topic string, check func(body string) rmq.
 func (f *fleet) orphanReachesAnIdleProducer(t *testing.T) {
 	topic, a := f.topic(t, 1), lab.Dial(t, f.a.Addr)
 	in := f.consume(t, f.group(t), topic)
-	send(t, a, half(topic, "refused"))
-	send(t, a, half(topic, "wanted"))
+	send(t, a, lab.Half(topic, "refused"))
+	send(t, a, lab.Half(topic, "wanted"))
 	var asked sync.Map
 	f.checker(t, topic, func(body string) rmq.TransactionResolution {
 		if asked.Store(body, true); body == "wanted" {
@@ -93,7 +81,7 @@ func (f *fleet) lateCommitDeliversOnce(t *testing.T) {
 		}
 		return rmq.COMMIT
 	})
-	m := half(topic, "late")
+	m := lab.Half(topic, "late")
 	m.SystemProperties.OrphanedTransactionRecoveryDuration = durationpb.New(2 * time.Second)
 	sent := send(t, a, m)
 	select {
@@ -101,7 +89,7 @@ func (f *fleet) lateCommitDeliversOnce(t *testing.T) {
 	case <-time.After(lab.Patience):
 		t.Fatal("no check came")
 	}
-	require.NoError(t, end(t, a, topic, sent, commit))
+	require.NoError(t, a.End(t.Context(), topic, sent, commit))
 	close(ended)
 	in.await("late")
 	time.Sleep(severalChecks)

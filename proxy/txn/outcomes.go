@@ -77,7 +77,7 @@ func (o outcomes) run(ctx context.Context, h half, action string, c claim, keep 
 	defer cancel()
 	// Braces in a message id would only choose the key's slot, and topics have no colon.
 	key := o.redis.Prefix + "txn:" + h.topic + ":" + h.messageID
-	reply, err := outcomeScript.Run(ctx, o.redis, []string{key}, action, string(c.outcome), c.token, claimTime.Milliseconds(), int(keep.Seconds())).StringSlice()
+	reply, err := o.redis.RunPipelined(ctx, outcomeScript, key, action, string(c.outcome), c.token, claimTime.Milliseconds(), int(keep.Seconds()))
 	if err != nil {
 		return c, err
 	}

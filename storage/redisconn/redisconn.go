@@ -4,6 +4,7 @@ package redisconn
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net"
@@ -50,6 +51,8 @@ type Client struct {
 	Prefix string
 	// Address is the URL without credentials and options, fit for logs.
 	Address string
+
+	pipeline *redis.AutoPipeliner
 }
 
 // Open returns a client, which connects on first use. Errors quote no secret.
@@ -80,7 +83,11 @@ func Open(config Config) (*Client, error) {
 	quietLibrary()
 	client := newClient(options)
 	client.AddHook(otel.RedisHook{})
-	return &Client{UniversalClient: client, Fleet: fleet, Prefix: "gantry:" + fleet + ":", Address: target.address}, nil
+	pipeline, err := client.AsyncAutoPipelineWithOptions(&redis.AutoPipelineOptions{MaxQueuedCommands: maxPipelined})
+	if err != nil {
+		return nil, errors.Join(err, client.Close())
+	}
+	return &Client{UniversalClient: client, Fleet: fleet, Prefix: "gantry:" + fleet + ":", Address: target.address, pipeline: pipeline}, nil
 }
 
 func newClient(options *redis.UniversalOptions) redis.UniversalClient {

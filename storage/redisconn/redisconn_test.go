@@ -68,7 +68,9 @@ func TestTLSAndPassword(t *testing.T) {
 		client, err := Open(config)
 		require.NoError(t, err)
 		defer client.Close()
-		return client.Ping(t.Context()).Err()
+		_, err = client.RunPipelined(t.Context(), echoScript, "key", "1")
+		require.Equal(t, err == nil, client.Ping(t.Context()).Err() == nil, "the pipeline connects like other calls")
+		return err
 	}
 	url := "rediss://" + server.Addr() + "?timeout=1m"
 	require.NoError(t, ping(Config{URL: url + "&tls_ca=" + ca, Password: "secret"}))
