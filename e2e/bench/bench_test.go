@@ -83,19 +83,19 @@ func selectRows(t *testing.T) (selected []row) {
 
 func newBench(t *testing.T) *bench {
 	b := &bench{cluster: sync.OnceValue(func() *lab.Cluster { return startCluster(t, lab.V5) })}
-	b.gantry = sync.OnceValue(func() *side { return b.warm(t, startGantry(t, "Gantry", b.cluster(), 1)) })
+	b.gantry = sync.OnceValue(func() *side { return b.warm(t, startGantry(t, "Gantry", b.cluster(), 1), plain) })
 	b.apache = sync.OnceValue(func() *side {
 		if !*withApache {
 			return nil
 		}
-		return b.warm(t, startApache(t, tunedName, b.cluster(), tunedJVM, tunedProxy))
+		return b.warm(t, startApache(t, tunedName, b.cluster(), tunedJVM, tunedProxy), plain)
 	})
 	return b
 }
 
 // warm runs until three rounds in a row are not 3% faster than the best before them, or time is up. Gantry needs it
 // too: the broker compiles other paths for it than for Apache's proxy.
-func (b *bench) warm(t *testing.T, s *side) *side {
+func (b *bench) warm(t *testing.T, s *side, work workload) *side {
 	const flatRounds = 3
 	time.Sleep(2 * time.Second) // a new broker has no statistics until it has taken its first samples
 	limit := *warmLimit
@@ -107,7 +107,7 @@ func (b *bench) warm(t *testing.T, s *side) *side {
 	var best float64
 	began, flat, count := time.Now(), 0, 0
 	for ; flat < flatRounds && time.Since(began) < limit; count++ {
-		result := s.run(t, "warm-up", plain)
+		result := s.run(t, "warm-up", work)
 		rate := 1 / (1/result.send.rate + 1/result.drain.rate)
 		if flat++; rate > 1.03*best {
 			flat = 0
@@ -119,7 +119,7 @@ func (b *bench) warm(t *testing.T, s *side) *side {
 		ending = "**the limit ended it before its rate was seen to stop rising** (raise -warm)"
 	}
 	b.note("%s: warmed with %s messages in %v; %s.",
-		s.name, number(float64(count*plain.withDefaults().messages)), time.Since(began).Round(time.Second), ending)
+		s.name, number(float64(count*work.withDefaults().messages)), time.Since(began).Round(time.Second), ending)
 	return s
 }
 

@@ -59,11 +59,7 @@ var rows = []row{
 	{"tags", "wide", wide("Tag filter", func(w *workload) { w.tags = "paid||shipped" })},
 	{"sql", "wide", wide("SQL filter", func(w *workload) { w.sql = "region IN ('eu', 'us') AND amount > 100" })},
 	{"retry", "wide", wide("Every message fails once", func(w *workload) { w.failOnce = true })},
-	{"transactions", "wide", func(t *testing.T, b *bench, name string) {
-		// A 5.5.1 broker spins a core for good once its transactions pause, so this row has one of its own.
-		s := b.warm(t, startGantry(t, "Gantry for transactions", startCluster(t, lab.V5), 1))
-		b.wide(t, name, "Transactions", s, workload{messages: 15_000, transactional: true})
-	}},
+	{"transactions", "wide", transactions},
 	{"timers", "wide", wide("The broker's timers, 1 s", func(w *workload) { w.messages, w.delay = 15_000, time.Second })},
 	{"accounts", "wide", func(t *testing.T, b *bench, name string) {
 		b.wide(t, name, "Accounts", startWithAccounts(t, b.cluster()), wideBase)
@@ -72,7 +68,7 @@ var rows = []row{
 		b.wide(t, name, "gantry dev", startDev(t), workload{messages: 10_000})
 	}},
 	{"old-broker", "wide", func(t *testing.T, b *bench, name string) {
-		s := b.warm(t, startGantry(t, "Gantry on 4.9.7", startCluster(t, lab.V4), 1))
+		s := b.warm(t, startGantry(t, "Gantry on 4.9.7", startCluster(t, lab.V4), 1), plain)
 		b.wide(t, name, "4.9.7 broker", s, wideBase)
 		b.wide(t, name+"-timers", "Gantry's timers on 4.9.7, 1 s", s, workload{messages: 15_000, delay: time.Second})
 	}},
@@ -111,6 +107,18 @@ func cold(t *testing.T, b *bench, name string) {
 		apache = first(startApache(t, tunedName, b.cluster(), tunedJVM, tunedProxy))
 	}
 	b.add("First 200,000 sends after a start", tunedName, apache, first(startGantry(t, "Gantry", b.cluster(), 1)), sendRate.atLeast(4))
+}
+
+// transactions has a broker of its own, as a 5.5.1 broker spins a core whenever its transactions have paused.
+func transactions(t *testing.T, b *bench, name string) {
+	cluster, work := startCluster(t, lab.V5), workload{messages: 30_000, transactional: true}
+	gantry := b.warm(t, startGantry(t, "Gantry, transactions", cluster, 1), work)
+	var apache *side
+	if *withApache {
+		apache = b.warm(t, startApache(t, tunedName+", transactions", cluster, tunedJVM, tunedProxy), work)
+	}
+	theirs, ours := alternate(t, name, *rounds, apache, work, gantry, work)
+	b.add("Transactions", tunedName, theirs, ours, sendRate.shown(), sendCPU.shown(), drainRate.shown())
 }
 
 // stock gives Apache's proxy its launcher's heap. Its memory grows with the messages that it has seen.
