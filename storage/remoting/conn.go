@@ -48,6 +48,8 @@ type Conn struct {
 
 	serving  atomic.Int64
 	received atomic.Uint64
+	// awaited counts the calls under way but for pulls, which may be held idle.
+	awaited atomic.Int64
 
 	mu      sync.Mutex
 	opaque  int32
@@ -67,6 +69,10 @@ func NewConn(raw net.Conn, config ConnConfig) *Conn {
 // Call sends req and waits for its response, whatever that one's code. It
 // neither changes req nor keeps any of it.
 func (c *Conn) Call(ctx context.Context, req *Command) (*Command, error) {
+	if req.Code != ReqPull {
+		c.awaited.Add(1)
+		defer c.awaited.Add(-1)
+	}
 	reply := make(chan *Command, 1)
 	out := *req
 	out.Flag = 0

@@ -3,6 +3,7 @@ package remoting
 import (
 	"context"
 	"fmt"
+	"runtime"
 	"sync"
 	"time"
 )
@@ -13,6 +14,9 @@ const (
 	// maxInline is the most that a caller writes itself. A larger write may
 	// block on the socket, where the caller's context could not end it.
 	maxInline = 32 << 10
+	// With crowd calls under way, others are likely about to write: the writer
+	// lets them add their frames first.
+	crowd = 8
 )
 
 var writeBuffers = sync.Pool{New: func() any { return new([]byte) }}
@@ -43,7 +47,11 @@ func (c *Conn) write(ctx context.Context, cmd *Command) error {
 		out.mu.Unlock()
 		return nil
 	}
-	out.writing = true
+	if out.writing = true; c.awaited.Load() >= crowd && len(*out.queued) <= maxInline {
+		out.mu.Unlock()
+		runtime.Gosched()
+		out.mu.Lock()
+	}
 	buf := out.take()
 	out.mu.Unlock()
 
