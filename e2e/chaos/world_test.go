@@ -39,7 +39,8 @@ type world struct {
 func newWorld(t *testing.T, rate int) *world {
 	w := &world{T: t, redis: lab.StartRedis(t), cluster: lab.StartCluster(t, lab.ClusterConfig{
 		Line: lab.Line(*line), Brokers: 2, NameServers: 2,
-		Broker: lab.Settings{"transactionCheckInterval": "3000", "transactionCheckMax": "1000"},
+		// Timers are flushed as on a stock broker, since that decides what a crash does to them.
+		Broker: lab.Settings{"transactionCheckInterval": "3000", "transactionCheckMax": "1000", "timerFlushIntervalMs": "1000"},
 	})}
 	w.redisWire = rig.NewWire(t, w.redis.Addr)
 	w.nameWires, w.brokerWires = rig.Reroute(t, w.cluster)

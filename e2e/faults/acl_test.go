@@ -34,6 +34,7 @@ func startGuarded(t *testing.T, line lab.Line) (*lab.Cluster, *storage.Cluster) 
 	t.Helper()
 	cluster := lab.StartCluster(t, lab.ClusterConfig{
 		Line:  line,
+		TLS:   true,
 		Admin: &lab.Account{Key: administrator.AccessKey, Secret: administrator.SecretKey},
 		Files: map[string]string{"conf/plain_acl.yml": plainAccounts},
 	})

@@ -54,6 +54,10 @@ func merge(layers ...Settings) Settings {
 // cheapJVM trades top speed for a quick start and little background work.
 var cheapJVM = []string{"-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:ActiveProcessorCount=2"}
 
+// cheapBroker goes with cheapJVM, on which a 5.x broker would spend a third of a core on scanning its timer wheel for
+// changes every second.
+var cheapBroker = Settings{"timerFlushIntervalMs": "60000"}
+
 // brokerDefaults keep the store small, and keep a busy test machine from looking like an overloaded broker.
 var brokerDefaults = Settings{
 	"brokerClusterName":           ClusterName,
@@ -81,6 +85,8 @@ type ClusterConfig struct {
 	Files      map[string]string // written below every server's ROCKETMQ_HOME, by relative path
 	JVM        []string          // replaces the brokers' cheap JVM flags
 
+	// TLS is offered beside plaintext. Without it a cheap JVM is spared making keys, which is most of its start.
+	TLS bool
 	// Admin switches on the line's access control (ACL 1.0 or 2.0) with this account as its administrator.
 	Admin *Account
 	// Controller runs a controller in the name server, for [Cluster.AddControlled]. It needs 5.x.
@@ -178,7 +184,7 @@ func (c *Cluster) newNameServer(t testing.TB) {
 	port := Ports(1)
 	ns := &NameServer{Process: newProcess(t, "namesrv"), Addr: loopback(port)}
 	settings := merge(Settings{"listenPort": strconv.Itoa(port)}, c.controllerSettings(), c.NameServer)
-	ns.Args = c.java(t, ns.Dir, cheapJVM, "namesrv.NamesrvStartup", "-c", writeSettings(t, ns.Dir, settings))
+	ns.Args = c.java(t, ns.Dir, c.cheapServer(), "namesrv.NamesrvStartup", "-c", writeSettings(t, ns.Dir, settings))
 	ns.ready = func() error {
 		_, err := c.Call(ns.Addr, codeClusterInfo, nil, nil)
 		return err
@@ -200,7 +206,11 @@ func (c *Cluster) newBroker(t testing.TB, extra Settings) *Broker {
 	// A broker also listens two ports below its own, and one above.
 	port := Ports(4) + 2
 	b := &Broker{Process: newProcess(t, "broker"), Addr: loopback(port)}
-	settings := merge(brokerDefaults, Settings{
+	jvm, defaults := c.JVM, brokerDefaults
+	if jvm == nil {
+		jvm, defaults = c.cheapServer(), merge(defaults, cheapBroker)
+	}
+	settings := merge(defaults, Settings{
 		"brokerName":       c.nextBrokerName(),
 		"namesrvAddr":      c.Namesrv(),
 		"listenPort":       strconv.Itoa(port),
@@ -208,14 +218,17 @@ func (c *Cluster) newBroker(t testing.TB, extra Settings) *Broker {
 		"storePathRootDir": filepath.Join(b.Dir, "store"),
 	}, c.aclSettings(), c.Broker, extra)
 	b.Name = settings["brokerName"]
-	jvm := c.JVM
-	if jvm == nil {
-		jvm = cheapJVM
-	}
 	b.Args = c.java(t, b.Dir, jvm, "broker.BrokerStartup", "-c", writeSettings(t, b.Dir, settings))
 	b.ready = func() error { return c.registered(b) }
 	c.Servers = append(c.Servers, b)
 	return b
+}
+
+func (c *Cluster) cheapServer() []string {
+	if c.TLS {
+		return cheapJVM
+	}
+	return append(slices.Clip(cheapJVM), "-Dtls.server.mode=disabled")
 }
 
 func (c *Cluster) nextBrokerName() string {
@@ -275,15 +288,15 @@ type sharedCluster struct {
 
 var sharedClusters = map[Line]*sharedCluster{V4: {}, V5: {}}
 
-// SharedCluster returns a cluster with one broker that starts at first use and serves all the package's tests. Tests
-// that stop or add servers need their own.
+// SharedCluster returns a cluster with one broker and TLS that starts at first use and serves all the package's tests.
+// Tests that stop or add servers need their own.
 func SharedCluster(t testing.TB, line Line) *Cluster {
 	t.Helper()
 	shared := sharedClusters[line]
 	shared.Lock()
 	defer shared.Unlock()
 	if shared.cluster == nil {
-		shared.cluster = StartCluster(otherCleanup{t, func(func()) {}}, ClusterConfig{Line: line})
+		shared.cluster = StartCluster(otherCleanup{t, func(func()) {}}, ClusterConfig{Line: line, TLS: true})
 	}
 	return shared.cluster
 }

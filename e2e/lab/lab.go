@@ -147,14 +147,19 @@ func loopback(port int) string { return "127.0.0.1:" + strconv.Itoa(port) }
 // Eventually retries check until it returns nil, and fails the test with its last error after [Patience].
 func Eventually(t testing.TB, what string, check func() error) {
 	t.Helper()
-	deadline := time.Now().Add(Patience)
+	within(t, Patience, what, check)
+}
+
+func within(t testing.TB, limit time.Duration, what string, check func() error) {
+	t.Helper()
+	deadline := time.Now().Add(limit)
 	for pause := 10 * time.Millisecond; ; pause = min(2*pause, 250*time.Millisecond) {
 		err := check()
 		if err == nil {
 			return
 		}
 		if time.Now().After(deadline) {
-			t.Fatalf("waited %v for %s: %v", Patience, what, err)
+			t.Fatalf("waited %v for %s: %v", limit, what, err)
 		}
 		time.Sleep(pause)
 	}

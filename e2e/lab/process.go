@@ -85,7 +85,8 @@ func (p *Process) Launch(t testing.TB) {
 // WaitReady waits until the process serves, and fails at once if it exits.
 func (p *Process) WaitReady(t testing.TB) {
 	t.Helper()
-	Eventually(t, p.String()+" to be ready", func() error {
+	// A JVM starts on one thread, which gets little of a machine that other tests are loading.
+	within(t, 3*Patience, p.String()+" to be ready", func() error {
 		err := p.ready()
 		if err != nil && !p.Running() {
 			t.Fatalf("%s ended while starting:\n%s", p, p.tail())
