@@ -21,6 +21,8 @@ type quirks struct {
 	millisAsSeconds *regexp.Regexp
 	// firstSettingsDelay holds the first settings reply back.
 	firstSettingsDelay time.Duration
+	// routeDelay holds every route back.
+	routeDelay time.Duration
 	// noDeliveryFrame leaves the delivery_timestamp frame out of a receive's reply.
 	noDeliveryFrame bool
 }
@@ -28,8 +30,11 @@ type quirks struct {
 // quirksByLanguage is keyed by the x-mq-language header, which every call carries: an instance that never saw a
 // client's settings treats it the same.
 var quirksByLanguage = map[string]quirks{
-	"JAVA":   {digest: crc32Hex},
-	"PYTHON": {digest: crc32PaddedHex},
+	"JAVA": {digest: crc32Hex},
+	"PYTHON": {
+		digest:     crc32PaddedHex,
+		routeDelay: 25 * time.Millisecond, // Its start fails if the route is there before the asking thread waits for it.
+	},
 	"GO": {
 		digest:        crc32Hex,
 		emptyPushIsOK: true, // It counts a poll as in flight for ever after MESSAGE_NOT_FOUND, which slows its stop.

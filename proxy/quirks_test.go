@@ -61,6 +61,14 @@ func TestQuirks(t *testing.T) {
 		require.EqualValues(t, 17, policy.GetMaxAttempts())
 		require.Equal(t, time.Second, policy.GetExponentialBackoff().GetInitial().AsDuration())
 	})
+	run("routeDelay", func(t *testing.T) {
+		c, topic := sdk(t, "PYTHON"), f.topic()
+		for range 2 { // the second has its connection and a cached route
+			began := time.Now()
+			require.NotEmpty(t, c.route(topic).GetMessageQueues())
+			require.GreaterOrEqual(t, time.Since(began), 25*time.Millisecond)
+		}
+	})
 	run("millisAsSeconds", func(t *testing.T) {
 		for release, want := range map[string]int64{"1.0.8": 1000, "1.0.10": 1, "1.1.0": 1} {
 			reply := must(sdk(t, "HTTP").with("x-mq-client-version", release).announce(consumerOf("any")).Recv())

@@ -68,6 +68,11 @@ func (c *call) pauseAfterError(push bool) {
 	if push {
 		delay = pushErrorDelay
 	}
+	c.pause(delay)
+}
+
+// pause holds a reply back, but not to near the caller's deadline nor during a shutdown.
+func (c *call) pause(delay time.Duration) {
 	if deadline, ok := c.ctx.Deadline(); ok {
 		delay = min(delay, time.Until(deadline)/2)
 	}

@@ -74,6 +74,7 @@ func (c *call) queryRoute(request *v2.QueryRouteRequest) (*v2.QueryRouteResponse
 			})
 		}
 	}
+	c.pause(c.quirks().routeDelay)
 	return reply, nil
 }
 

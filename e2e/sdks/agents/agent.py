@@ -1,5 +1,6 @@
 """Lets a test drive the Python SDK. agent_test.go describes the calls."""
 
+import asyncio
 import sys
 import traceback
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -69,6 +70,8 @@ def call(path, form):
     name = form["client"]
     if path in ("/producer", "/simple", "/push"):
         clients[name] = new_client(path, form)
+        # The SDK needs one if this thread stalls for longer than Gantry holds a route back, as on a busy machine.
+        asyncio.set_event_loop(asyncio.new_event_loop())
         clients[name].startup()
         return ""
     client, seconds = clients[name], int(form.get("invisible", 0)) // 1000
