@@ -81,3 +81,15 @@ func (c *call) admit() (err error) {
 	}
 	return nil
 }
+
+// pause holds a reply back, but not until near the caller's deadline nor during a shutdown.
+func (c *call) pause(delay time.Duration) {
+	if deadline, ok := c.ctx.Deadline(); ok {
+		delay = min(delay, time.Until(deadline)/2)
+	}
+	select {
+	case <-time.After(delay):
+	case <-c.ctx.Done():
+	case <-c.server.draining.Done():
+	}
+}

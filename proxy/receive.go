@@ -71,18 +71,6 @@ func (c *call) pauseAfterError(push bool) {
 	c.pause(delay)
 }
 
-// pause holds a reply back, but not to near the caller's deadline nor during a shutdown.
-func (c *call) pause(delay time.Duration) {
-	if deadline, ok := c.ctx.Deadline(); ok {
-		delay = min(delay, time.Until(deadline)/2)
-	}
-	select {
-	case <-time.After(delay):
-	case <-c.ctx.Done():
-	case <-c.server.draining.Done():
-	}
-}
-
 // poll waits for messages. When the instance starts to drain it ends empty, and the client polls another.
 func (c *call) poll(request *v2.ReceiveMessageRequest) ([]lease.Delivery, error) {
 	r, err := c.leaseRequest(request)
