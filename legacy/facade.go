@@ -17,6 +17,7 @@ import (
 	"gantry/otel"
 	"gantry/storage"
 	"gantry/storage/remoting"
+	"gantry/storage/socket"
 )
 
 const (
@@ -38,7 +39,7 @@ func (r *Relay) serveNameServer(leave context.Context, conn net.Conn) error {
 	defer calls.Wait() //nolint:errcheck // a reply fails only with its connection
 	defer cancel()
 
-	client, self := newWire(conn, readBufferSize, nil), r.hostFor(conn)
+	client, self := newWire(socket.NewStream(conn), readBufferSize, nil), r.hostFor(conn)
 	for {
 		_ = conn.SetReadDeadline(time.Now().Add(nameServerIdle))
 		size, err := remoting.PeekSize(client.in)
@@ -68,7 +69,7 @@ func (r *Relay) serveNameServer(leave context.Context, conn net.Conn) error {
 				r.noteRefusal(refused, conn.RemoteAddr())
 				reply = refused.reply()
 			}
-			return client.reply(req, reply)
+			return client.reply(ctx, req, reply)
 		})
 	}
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"sync"
 	"time"
+
+	"gantry/storage/socket"
 )
 
 const (
@@ -46,11 +48,16 @@ func (m *memo[K, V]) get(ctx context.Context, key K) (V, error) {
 	}
 	if age := time.Since(e.fetched); !e.fetching && (age > m.maxAge || !e.known && age > retryAfter) {
 		e.fetching = true
-		go m.refresh(context.WithoutCancel(ctx), key, e)
+		go m.refresh(key, e)
 	}
 	m.mu.Unlock()
 
-	<-e.first
+	select {
+	case <-e.first:
+	default:
+		socket.LeaveLoop(ctx)
+		<-e.first
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return e.value, e.err
@@ -74,8 +81,8 @@ func (m *memo[K, V]) add(key K, old *memoEntry[V]) *memoEntry[V] {
 	return e
 }
 
-func (m *memo[K, V]) refresh(ctx context.Context, key K, e *memoEntry[V]) {
-	ctx, cancel := context.WithTimeout(ctx, m.timeout)
+func (m *memo[K, V]) refresh(key K, e *memoEntry[V]) {
+	ctx, cancel := context.WithTimeout(context.Background(), m.timeout)
 	defer cancel()
 	value, err := m.fetch(ctx, key)
 

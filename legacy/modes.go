@@ -9,6 +9,7 @@ import (
 
 	"gantry/lease"
 	"gantry/storage/remoting"
+	"gantry/storage/socket"
 )
 
 const (
@@ -86,9 +87,9 @@ func (m *modes) admitHeartbeat(ctx context.Context, body []byte) (groups []strin
 }
 
 // noteLegacy tells the lease engine of legacy consumers sooner than it would hear of them from the brokers.
-func (m *modes) noteLegacy(ctx context.Context, groups []string) {
+func (m *modes) noteLegacy(groups []string) {
 	for _, group := range groups {
-		go m.notes.get(ctx, group) //nolint:errcheck // the engine also asks the brokers
+		go m.notes.get(context.Background(), group) //nolint:errcheck // the engine also asks the brokers
 	}
 }
 
@@ -100,6 +101,7 @@ func (m *modes) withLeasedMembers(ctx context.Context, group string, reply *remo
 		(reply.Code != remoting.RespOK || remoting.UnmarshalJSON(reply.Body, &list) != nil) {
 		return nil
 	}
+	socket.LeaveLoop(ctx)
 	ctx, cancel := context.WithTimeout(ctx, leaseTimeout)
 	defer cancel()
 	members, err := m.leases.Members(ctx, group)

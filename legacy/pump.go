@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"context"
 	"io"
-	"net"
 	"slices"
 	"sync"
 	"time"
@@ -12,6 +11,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"gantry/storage/remoting"
+	"gantry/storage/socket"
 )
 
 const (
@@ -30,30 +30,20 @@ var bulkReaders = sync.Pool{New: func() any { return bufio.NewReaderSize(nil, bu
 
 // wire is one side of a relayed connection.
 type wire struct {
-	net.Conn
+	socket.Stream
 	in *bufio.Reader
 	// budget, if set, pays for this side's large frames.
 	budget *semaphore.Weighted
-	// writing keeps Gantry's own replies from landing inside relayed ones.
-	writing sync.Mutex
 }
 
-func newWire(conn net.Conn, bufferSize int, budget *semaphore.Weighted) *wire {
-	return &wire{Conn: conn, in: bufio.NewReaderSize(conn, bufferSize), budget: budget}
-}
-
-func (w *wire) send(frames []byte) error {
-	w.writing.Lock()
-	defer w.writing.Unlock()
-	if err := w.SetWriteDeadline(time.Now().Add(transferTimeout)); err != nil {
-		return err
-	}
-	_, err := w.Write(frames)
-	return err
+func newWire(stream socket.Stream, bufferSize int, budget *semaphore.Weighted) *wire {
+	w := &wire{Stream: stream, budget: budget}
+	w.in = bufio.NewReaderSize(w, bufferSize) // through w, so that what is buffered outlasts a change of Stream
+	return w
 }
 
 // reply answers a request in the server's place.
-func (w *wire) reply(req, reply *remoting.Command) error {
+func (w *wire) reply(ctx context.Context, req, reply *remoting.Command) error {
 	if req.IsOneway() {
 		return nil
 	}
@@ -61,7 +51,7 @@ func (w *wire) reply(req, reply *remoting.Command) error {
 	if err != nil {
 		return err
 	}
-	return w.send(frame)
+	return w.Send(ctx, frame, transferTimeout)
 }
 
 // filter returns what to pass on for a frame: the frame, which it may have patched in place, another one, or nothing.
@@ -69,28 +59,38 @@ type filter func(ctx context.Context, frame remoting.Frame) (remoting.Frame, err
 
 // pump moves frames from w to dst until either fails.
 func (w *wire) pump(ctx context.Context, dst *wire, pass filter) error {
-	for {
-		// An idle connection waits here, holding no bulk reader.
-		size, err := remoting.PeekSize(w.in)
-		switch {
-		case err != nil:
-		case size <= w.in.Size():
-			err = dst.sendFrom(ctx, w.in, pass)
-		case w.budget == nil:
-			err = dst.sendBulk(ctx, w.in, pass)
-		default:
-			err = w.moveLarge(ctx, size, dst, pass)
+	return w.Serve(ctx, func(ctx context.Context) (err error) {
+		for err == nil {
+			err = w.move(ctx, dst, pass)
 		}
-		if err != nil {
-			return err
-		}
+		return err
+	})
+}
+
+func (w *wire) move(ctx context.Context, dst *wire, pass filter) error {
+	// An idle connection waits in Await or PeekSize, holding no bulk reader.
+	if w.budget == nil && w.Await() {
+		return dst.sendBulk(ctx, w.in, pass)
+	}
+	switch size, err := remoting.PeekSize(w.in); {
+	case err != nil:
+		return err
+	case size <= w.in.Size():
+		return dst.sendFrom(ctx, w.in, pass)
+	case w.budget == nil:
+		return dst.sendBulk(ctx, w.in, pass)
+	default:
+		return w.moveLarge(ctx, size, dst, pass)
 	}
 }
 
 func (w *wire) moveLarge(ctx context.Context, size int, dst *wire, pass filter) error {
 	cost := int64(max(size, bulkSize))
-	if err := w.budget.Acquire(ctx, cost); err != nil {
-		return err
+	if !w.budget.TryAcquire(cost) {
+		socket.LeaveLoop(ctx)
+		if err := w.budget.Acquire(ctx, cost); err != nil {
+			return err
+		}
 	}
 	defer w.budget.Release(cost)
 	stalled := time.AfterFunc(transferTimeout, func() { _ = w.Close() })
@@ -116,6 +116,9 @@ func (w *wire) sendFrom(ctx context.Context, in *bufio.Reader, pass filter) erro
 	if err != nil {
 		return err
 	}
+	if len(arrived) > bulkSize {
+		socket.LeaveLoop(ctx) // it may take milliseconds
+	}
 	// Frames stay where they are until one is dropped or replaced.
 	out, inPlace := []byte(nil), true
 	for frame := range arrived.All() {
@@ -132,7 +135,7 @@ func (w *wire) sendFrom(ctx context.Context, in *bufio.Reader, pass filter) erro
 	if len(out) == 0 {
 		return nil
 	}
-	return w.send(out)
+	return w.Send(ctx, out, transferTimeout)
 }
 
 // header is the part of a frame between its prefix and the body of its command.

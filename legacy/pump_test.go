@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"gantry/storage/remoting"
+	"gantry/storage/socket"
 )
 
 // TestPumpKeepsEveryFrameHoweverItArrives sends frames around the size of each buffer, cut at random places, through a
@@ -56,9 +57,9 @@ func TestPumpKeepsEveryFrameHoweverItArrives(t *testing.T) {
 
 		sender, in := net.Pipe()
 		out, receiver := net.Pipe()
-		from := newWire(in, brokerBufferSize, nil)
+		from := newWire(socket.NewStream(in), brokerBufferSize, nil)
 		if seed%2 == 1 {
-			from = newWire(in, readBufferSize, semaphore.NewWeighted(2*bulkSize))
+			from = newWire(socket.NewStream(in), readBufferSize, semaphore.NewWeighted(2*bulkSize))
 		}
 		go func() {
 			defer sender.Close()
@@ -70,7 +71,7 @@ func TestPumpKeepsEveryFrameHoweverItArrives(t *testing.T) {
 		ended := make(chan error, 1)
 		go func() {
 			defer out.Close()
-			ended <- from.pump(t.Context(), newWire(out, brokerBufferSize, nil), pass)
+			ended <- from.pump(t.Context(), newWire(socket.NewStream(out), brokerBufferSize, nil), pass)
 		}()
 		got, err := io.ReadAll(receiver)
 		require.NoError(t, err)

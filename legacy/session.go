@@ -12,6 +12,7 @@ import (
 
 	"gantry/otel"
 	"gantry/storage/remoting"
+	"gantry/storage/socket"
 )
 
 const (
@@ -29,6 +30,7 @@ type session struct {
 	relay          *Relay
 	slot           slot
 	host           host
+	peer           net.Addr // the client's
 	client, server *wire
 
 	// These belong to the goroutine that reads the client, and replies to the one that reads the broker.
@@ -51,7 +53,7 @@ type call struct {
 
 // serveBroker serves a connection to one of the brokers' ports until either side closes it or leave ends.
 func (r *Relay) serveBroker(leave context.Context, conn net.Conn) error {
-	client := newWire(conn, readBufferSize, r.largeFrames)
+	client := newWire(socket.NewStream(conn), readBufferSize, r.largeFrames)
 	// A balancer's health check sends nothing, and so costs the broker nothing.
 	_ = conn.SetReadDeadline(time.Now().Add(transferTimeout))
 	unwatch := context.AfterFunc(leave, func() { _ = conn.Close() })
@@ -68,8 +70,13 @@ func (r *Relay) serveBroker(leave context.Context, conn net.Conn) error {
 	if err != nil {
 		return refuse("unreachable", 0, "%v", err)
 	}
+	defer upstream.Close()
+	server := newWire(nil, brokerBufferSize, nil)
+	if client.Stream, server.Stream, err = socket.Pair(remoting.Bare(conn), upstream); err != nil {
+		return refuse("connections", 0, "%v", err)
+	}
 	s := &session{
-		relay: r, slot: slot, host: r.hostFor(conn), client: client, server: newWire(upstream, brokerBufferSize, nil),
+		relay: r, slot: slot, host: r.hostFor(conn), peer: conn.RemoteAddr(), client: client, server: server,
 		requests: remoting.Decoder{Only: clientFields}, replies: remoting.Decoder{Only: brokerFields}, pending: map[int32]call{},
 	}
 	if otel.Tracing() {
@@ -136,9 +143,10 @@ func (s *session) fromClient(ctx context.Context, frame remoting.Frame) (remotin
 		refused = s.track(req.Opaque, c)
 	}
 	if refused != nil {
+		socket.LeaveLoop(ctx) // the log may block
 		c.span.End(refused)
-		s.relay.noteRefusal(refused, s.client.RemoteAddr())
-		return nil, s.client.reply(req, refused.reply())
+		s.relay.noteRefusal(refused, s.peer)
+		return nil, s.client.reply(ctx, req, refused.reply())
 	}
 	if req.IsOneway() {
 		c.span.End(nil)
@@ -252,7 +260,7 @@ func (s *session) fromBroker(ctx context.Context, frame remoting.Frame) (remotin
 		remoting.PatchStoreHosts(cmd.Body, s.standIn)
 	case c.code == remoting.ReqHeartbeat && cmd.Code == remoting.RespOK:
 		// Only now, so that a client whom the broker does not accept cannot claim a group.
-		s.relay.modes.noteLegacy(ctx, c.groups)
+		s.relay.modes.noteLegacy(c.groups)
 	case c.code == remoting.ReqConsumerList && cmd.Code == remoting.RespOK:
 		if cmd.Body = withoutRepeatedIDs(cmd.Body); cmd.Body != nil {
 			return cmd.AppendFrame(nil)

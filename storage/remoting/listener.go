@@ -49,6 +49,18 @@ func (l *dualListener) sniff(raw net.Conn) (io.ReadWriter, error) {
 	return conn, nil
 }
 
+// Bare returns the connection under a plaintext one of a dual listener, which must have been read from. Any other is
+// returned as it is.
+func Bare(conn net.Conn) net.Conn {
+	if dual, ok := conn.(*dualConn); ok {
+		stream, _ := dual.stream()
+		if plain, ok := stream.(*replayConn); ok && len(plain.unread) == 0 {
+			return plain.Conn
+		}
+	}
+	return conn
+}
+
 // dualConn moves bytes through stream. Deadlines and Close go to the socket.
 type dualConn struct {
 	net.Conn
