@@ -1,6 +1,7 @@
 package legacy
 
 import (
+	"cmp"
 	"context"
 	"net"
 	"slices"
@@ -76,7 +77,7 @@ func start(t testing.TB, env *embeddedtest.Env, cfg Config) *instance {
 	facade, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
 	clients, leases := env.NewClients(), new(roster)
-	cfg.Cluster, cfg.Catalog, cfg.Leases, cfg.Drain = clients.Cluster, clients.Catalog, leases, time.Millisecond
+	cfg.Cluster, cfg.Catalog, cfg.Leases, cfg.Drain = clients.Cluster, clients.Catalog, cmp.Or[Leases](cfg.Leases, leases), time.Millisecond
 	relay, err := New(cfg, facade, env.Log)
 	require.NoError(t, err)
 	return &instance{relay, t, leases, embeddedtest.Run(t, relay.Run)}

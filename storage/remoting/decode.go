@@ -1,7 +1,6 @@
 package remoting
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -91,11 +90,11 @@ func (d *Decoder) decodeJSON(header []byte) error {
 	in.ResetBytes(header)
 	var seen [len(headerKeys)]bool
 	err := in.ObjBytes(func(in *jx.Decoder, key []byte) error {
-		i := slices.IndexFunc(headerKeys[:], func(known string) bool { return len(known) == len(key) && strings.EqualFold(known, string(key)) })
+		i := slices.Index(headerKeys[:], string(key))
 		switch {
-		case i < 0 && !bytes.ContainsFunc(key, isNoLetter):
+		case i < 0 && !resemblesHeaderKey(key):
 			return in.Skip()
-		case i < 0 || seen[i] || headerKeys[i] != string(key):
+		case i < 0 || seen[i]:
 			return errAmbiguous
 		}
 		seen[i] = true
@@ -107,7 +106,11 @@ func (d *Decoder) decodeJSON(header []byte) error {
 	return err
 }
 
-func isNoLetter(r rune) bool { return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') }
+func resemblesHeaderKey(key []byte) bool {
+	isNoLetter := func(b byte) bool { return (b < 'a' || b > 'z') && (b < 'A' || b > 'Z') }
+	foldsToKey := func(known string) bool { return len(known) == len(key) && strings.EqualFold(known, string(key)) }
+	return slices.ContainsFunc(key, isNoLetter) || slices.ContainsFunc(headerKeys[:], foldsToKey)
+}
 
 func (d *Decoder) decodeMember(in *jx.Decoder, key string) (err error) {
 	switch c := &d.command; key {
