@@ -12,15 +12,14 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const (
-	// slice is how long a busy loop keeps its processor. At 10 ms the runtime would take it, and then poll hard.
-	slice = 8 * time.Millisecond
-	// busyTurns within a slice make a loop busy.
-	busyTurns = 16
-)
+// readersPerTurn is how many readers a loop runs itself when more have input. The rest get goroutines, so that a
+// loop that falls behind is helped by the other processors.
+const readersPerTurn = 8
 
-// loop runs the readers of many sockets in turn on one goroutine. Go's own poller wakes a second thread for nearly
-// every packet, which costs a busy relay more than its copying does.
+// loop runs the readers of many sockets in turn on one goroutine. With a goroutine each, nearly every packet wakes a
+// second thread, which costs a relay more than its copying does.
+//
+// The loop itself waits in Go's poller. Waiting in the kernel is hardly faster, and keeps a processor from other work.
 type loop struct {
 	epoll  int
 	events [128]unix.EpollEvent
@@ -36,27 +35,38 @@ var loops struct {
 	dealt   int
 }
 
-// nextLoop deals out one loop for every two processors. With one processor there is no second thread to wake, and
-// it returns nil.
+// nextLoop deals out one loop for every two processors.
 func nextLoop() (*loop, error) {
-	count := runtime.GOMAXPROCS(0) / 2
-	if count == 0 {
-		return nil, nil
-	}
 	loops.Lock()
 	defer loops.Unlock()
-	next := loops.dealt % count
+	next := loops.dealt % max(runtime.GOMAXPROCS(0)/2, 1)
 	for len(loops.started) <= next {
-		epoll, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+		l, err := startLoop()
 		if err != nil {
-			return nil, os.NewSyscallError("epoll_create1", err)
+			return nil, err
 		}
-		l := &loop{epoll: epoll, streams: map[int32]*loopStream{}}
-		go l.run()
 		loops.started = append(loops.started, l)
 	}
 	loops.dealt++
 	return loops.started[next], nil
+}
+
+func startLoop() (*loop, error) {
+	epoll, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+	if err != nil {
+		return nil, os.NewSyscallError("epoll_create1", err)
+	}
+	// Go's poller takes only a descriptor that does not block, and only one that it took accepts a deadline.
+	_ = unix.SetNonblock(epoll, true)
+	file := os.NewFile(uintptr(epoll), "epoll")
+	raw, err := file.SyscallConn()
+	if err = cmp.Or(err, file.SetDeadline(time.Time{})); err != nil {
+		_ = file.Close()
+		return nil, err
+	}
+	l := &loop{epoll: epoll, streams: map[int32]*loopStream{}}
+	go raw.Read(l.drain) //nolint:errcheck // it never returns
+	return l, nil
 }
 
 func (l *loop) add(s *loopStream) error {
@@ -75,70 +85,31 @@ func (l *loop) remove(fd int) {
 	_ = unix.EpollCtl(l.epoll, unix.EPOLL_CTL_DEL, fd, nil)
 }
 
-func (l *loop) run() {
+// drain handles events until there are none.
+func (l *loop) drain(epoll uintptr) (finished bool) {
 	for {
-		l.runWhileQuiet()
-		for l.runSlice() >= busyTurns {
-			runtime.Gosched()
+		// This does not wait, so Go's scheduler need not be told.
+		count, _, errno := syscall.RawSyscall6(unix.SYS_EPOLL_PWAIT, epoll, uintptr(unsafe.Pointer(&l.events)), uintptr(len(l.events)), 0, 0, 0)
+		if errno == unix.EINTR {
+			continue
+		} else if errno != 0 || count == 0 {
+			return false
 		}
+		l.dispatch(l.events[:count])
 	}
 }
 
-// runSlice waits for events in the kernel, and returns how many turns it took.
-func (l *loop) runSlice() (turns int) {
-	for began := time.Now(); time.Since(began) < slice; turns++ {
-		count, _ := unix.EpollWait(l.epoll, l.events[:], -1) // fails only when interrupted
-		l.dispatch(count)
-	}
-	return turns
-}
-
-// runWhileQuiet waits for events in Go's poller, as each long wait in the kernel sets the runtime's monitor polling.
-// Without a spare descriptor it returns at once, which costs only CPU.
-func (l *loop) runWhileQuiet() {
-	fd, err := duplicate(uintptr(l.epoll))
-	if err != nil {
-		return
-	}
-	err = unix.SetNonblock(fd, true)
-	watched := os.NewFile(uintptr(fd), "epoll")
-	defer watched.Close()
-	raw, rawErr := watched.SyscallConn()
-	if cmp.Or(err, rawErr) != nil {
-		return
-	}
-	began, turns := time.Now(), 0
-	_ = raw.Read(func(uintptr) (busy bool) {
-		for count := l.poll(); count > 0; count = l.poll() {
-			l.dispatch(count)
-			if turns++; time.Since(began) > slice {
-				began, turns = time.Now(), 0
-			} else if turns >= busyTurns {
-				return true
-			}
-		}
-		return false
-	})
-}
-
-// poll takes the events that are there, without telling Go's scheduler.
-func (l *loop) poll() int {
-	count, _, _ := syscall.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(l.epoll), uintptr(unsafe.Pointer(&l.events)), uintptr(len(l.events)), 0, 0, 0)
-	return int(count)
-}
-
-func (l *loop) dispatch(count int) {
-	for _, event := range l.events[:max(count, 0)] {
+func (l *loop) dispatch(events []unix.EpollEvent) {
+	for i, event := range events {
 		l.mu.Lock()
 		s := l.streams[event.Fd]
 		l.mu.Unlock()
-		if s != nil && s.signal(event.Events) {
+		switch {
+		case s == nil || !s.signal(event.Events):
+		case len(events)-i > readersPerTurn:
+			go s.run(false)
+		default:
 			s.run(true)
 		}
 	}
-}
-
-func duplicate(fd uintptr) (int, error) {
-	copied, err := unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0)
-	return copied, os.NewSyscallError("fcntl", err)
 }

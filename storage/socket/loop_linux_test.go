@@ -24,12 +24,34 @@ func TestOnlyPlainPairsShareALoopAndCloseLeavesIt(t *testing.T) {
 	require.Empty(t, l.streams)
 }
 
-func TestNoInputIsMissedBetweenBusyAndQuietSpells(t *testing.T) {
-	a, _ := openPlain(t)
-	a.copyTo(a, largeReads)
-	for pause := time.Duration(0); pause < 3*slice; pause += slice / 8 {
-		requireEchoes(t, a.peer)
-		time.Sleep(pause)
+func TestALoopThatFallsBehindStillServesEveryReader(t *testing.T) {
+	holder, _ := openPlain(t)
+	held, release := make(chan error), make(chan struct{})
+	var crowd []end
+	holder.serve(func(context.Context) error {
+		_, err := holder.Read([]byte{0})
+		close(held)
+		<-release // on the loop, so that events pile up
+		return err
+	})
+	for range len(loop{}.events) {
+		a, b := openPlain(t)
+		a.copyTo(a, func(context.Context) int { return 2 })
+		b.copyTo(b, func(context.Context) int { return 2 })
+		crowd = append(crowd, a, b)
+	}
+	requireEchoes(t, crowd[len(crowd)-1].peer)
+	_, err := holder.peer.Write([]byte{0})
+	require.NoError(t, err)
+	require.NoError(t, outcome(t, held))
+	for _, e := range crowd {
+		_, err := e.peer.Write([]byte{0})
+		require.NoError(t, err)
+	}
+	close(release)
+	for _, e := range crowd {
+		_, err := e.peer.Read([]byte{0})
+		require.NoError(t, err)
 	}
 }
 
@@ -42,7 +64,7 @@ func TestInputBehindAnUrgentByteIsRead(t *testing.T) {
 	require.NoError(t, err)
 	_, err = a.peer.Write([]byte(" after"))
 	require.NoError(t, err)
-	time.Sleep(3 * slice) // for the loop to take all the events
+	time.Sleep(20 * time.Millisecond) // for the loop to take all the events
 
 	got := make([]byte, len("before after"))
 	require.NoError(t, outcome(t, a.serve(func(context.Context) error {

@@ -36,7 +36,7 @@ func pairOnLoop(a, b net.Conn) (Stream, Stream, error) {
 		return nil, nil, nil
 	}
 	l, err := nextLoop()
-	if l == nil {
+	if err != nil {
 		return nil, nil, err
 	}
 	first, err := moveToLoop(plainA, l)
@@ -56,8 +56,8 @@ func moveToLoop(conn *directConn, l *loop) (*loopStream, error) {
 	defer conn.Close()
 	s := &loopStream{loop: l, writable: make(chan struct{}, 1)}
 	var copyErr error
-	err := conn.raw.Control(func(fd uintptr) { s.fd, copyErr = duplicate(fd) })
-	if err = cmp.Or(err, copyErr); err != nil {
+	err := conn.raw.Control(func(fd uintptr) { s.fd, copyErr = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0) })
+	if err = cmp.Or(err, os.NewSyscallError("fcntl", copyErr)); err != nil {
 		return nil, err
 	}
 	if err := l.add(s); err != nil {

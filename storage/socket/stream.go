@@ -25,7 +25,7 @@ type Stream interface {
 func NewStream(conn net.Conn) Stream { return &connStream{Conn: conn} }
 
 // Pair takes over two connections whose readers mostly send to each other. If both are plain TCP from this package,
-// their readers share an event loop where there is one.
+// their readers share an event loop on Linux.
 func Pair(a, b net.Conn) (Stream, Stream, error) {
 	if first, second, err := pairOnLoop(a, b); first != nil || err != nil {
 		return first, second, err

@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"runtime"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -74,8 +75,10 @@ func (e end) serve(reader func(context.Context) error) <-chan error {
 // copyTo sends on what it reads, into a buffer of the size that prepare returns.
 func (e end) copyTo(dst end, prepare func(context.Context) int) <-chan error {
 	return e.serve(func(ctx context.Context) error {
-		for buffer := make([]byte, 1<<20); ; {
-			n, err := e.Read(buffer[:prepare(ctx)])
+		for buffer := []byte(nil); ; {
+			size := prepare(ctx)
+			buffer = slices.Grow(buffer, size)
+			n, err := e.Read(buffer[:size])
 			if err == nil {
 				err = dst.Send(ctx, buffer[:n], patience)
 			}
@@ -99,7 +102,6 @@ func outcome(t *testing.T, ended <-chan error) error {
 	}
 }
 
-// requireEchoes makes enough round trips for a loop to become busy.
 func requireEchoes(t *testing.T, peer net.Conn) {
 	t.Helper()
 	for i := range byte(100) {
