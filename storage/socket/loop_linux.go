@@ -1,13 +1,9 @@
 package socket
 
 import (
-	"cmp"
 	"os"
 	"runtime"
 	"sync"
-	"syscall"
-	"time"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -18,8 +14,6 @@ const readersPerTurn = 8
 
 // loop runs the readers of many sockets in turn on one goroutine. With a goroutine each, nearly every packet wakes a
 // second thread, which costs a relay more than its copying does.
-//
-// The loop itself waits in Go's poller. Waiting in the kernel is hardly faster, and keeps a processor from other work.
 type loop struct {
 	epoll  int
 	events [128]unix.EpollEvent
@@ -56,16 +50,8 @@ func startLoop() (*loop, error) {
 	if err != nil {
 		return nil, os.NewSyscallError("epoll_create1", err)
 	}
-	// Go's poller takes only a descriptor that does not block, and only one that it took accepts a deadline.
-	_ = unix.SetNonblock(epoll, true)
-	file := os.NewFile(uintptr(epoll), "epoll")
-	raw, err := file.SyscallConn()
-	if err = cmp.Or(err, file.SetDeadline(time.Time{})); err != nil {
-		_ = file.Close()
-		return nil, err
-	}
 	l := &loop{epoll: epoll, streams: map[int32]*loopStream{}}
-	go raw.Read(l.drain) //nolint:errcheck // it never returns
+	go l.run()
 	return l, nil
 }
 
@@ -85,21 +71,8 @@ func (l *loop) remove(fd int) {
 	_ = unix.EpollCtl(l.epoll, unix.EPOLL_CTL_DEL, fd, nil)
 }
 
-// drain handles events until there are none.
-func (l *loop) drain(epoll uintptr) (finished bool) {
-	for {
-		// This does not wait, so Go's scheduler need not be told.
-		count, _, errno := syscall.RawSyscall6(unix.SYS_EPOLL_PWAIT, epoll, uintptr(unsafe.Pointer(&l.events)), uintptr(len(l.events)), 0, 0, 0)
-		if errno == unix.EINTR {
-			continue
-		} else if errno != 0 || count == 0 {
-			return false
-		}
-		l.dispatch(l.events[:count])
-	}
-}
-
-func (l *loop) dispatch(events []unix.EpollEvent) {
+func (l *loop) dispatch(count int) {
+	events := l.events[:max(count, 0)]
 	for i, event := range events {
 		l.mu.Lock()
 		s := l.streams[event.Fd]

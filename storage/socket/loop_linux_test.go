@@ -3,6 +3,7 @@ package socket
 import (
 	"context"
 	"io"
+	"runtime"
 	"testing"
 	"time"
 
@@ -52,6 +53,31 @@ func TestALoopThatFallsBehindStillServesEveryReader(t *testing.T) {
 	for _, e := range crowd {
 		_, err := e.peer.Read([]byte{0})
 		require.NoError(t, err)
+	}
+}
+
+func TestNoInputIsMissedBetweenBusyAndQuietSpells(t *testing.T) {
+	a, _ := openPlain(t)
+	a.copyTo(a, largeReads)
+	for pause := time.Duration(0); pause < 3*slice; pause += slice / 8 {
+		for began := time.Now(); time.Since(began) < 4*slice; {
+			requireEchoes(t, a.peer)
+		}
+		time.Sleep(pause)
+	}
+}
+
+func TestAProcessorIsSpareOnlyWhileNoOtherGoroutineWantsOne(t *testing.T) {
+	for began := time.Now(); !processorsToSpare(); time.Sleep(time.Millisecond) {
+		require.Less(t, time.Since(began), patience)
+	}
+	go func() {
+		for t.Context().Err() == nil {
+			runtime.Gosched()
+		}
+	}()
+	for began := time.Now(); processorsToSpare(); time.Sleep(time.Millisecond) {
+		require.Less(t, time.Since(began), patience)
 	}
 }
 

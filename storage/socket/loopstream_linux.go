@@ -56,8 +56,8 @@ func moveToLoop(conn *directConn, l *loop) (*loopStream, error) {
 	defer conn.Close()
 	s := &loopStream{loop: l, writable: make(chan struct{}, 1)}
 	var copyErr error
-	err := conn.raw.Control(func(fd uintptr) { s.fd, copyErr = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0) })
-	if err = cmp.Or(err, os.NewSyscallError("fcntl", copyErr)); err != nil {
+	err := conn.raw.Control(func(fd uintptr) { s.fd, copyErr = duplicate(fd) })
+	if err = cmp.Or(err, copyErr); err != nil {
 		return nil, err
 	}
 	if err := l.add(s); err != nil {
@@ -65,6 +65,11 @@ func moveToLoop(conn *directConn, l *loop) (*loopStream, error) {
 		return nil, err
 	}
 	return s, nil
+}
+
+func duplicate(fd uintptr) (int, error) {
+	copied, err := unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0)
+	return copied, os.NewSyscallError("fcntl", err)
 }
 
 // signal takes epoll's events, and says whether the caller must run the reader. A spurious event does no harm.
