@@ -29,11 +29,13 @@ type loopStream struct {
 	fd      int // -1 once closed
 }
 
-func pairOnLoop(a, b net.Conn) (Stream, Stream, error) {
+// Pair takes over two connections whose readers mostly send to each other. If both are plain TCP from this package,
+// their readers share an event loop.
+func Pair(a, b net.Conn) (Stream, Stream, error) {
 	plainA, okA := a.(*directConn)
 	plainB, okB := b.(*directConn)
 	if !okA || !okB {
-		return nil, nil, nil
+		return NewStream(a), NewStream(b), nil
 	}
 	l, err := nextLoop()
 	if err != nil {

@@ -24,15 +24,6 @@ type Stream interface {
 // NewStream returns a stream whose reader is an ordinary goroutine.
 func NewStream(conn net.Conn) Stream { return &connStream{Conn: conn} }
 
-// Pair takes over two connections whose readers mostly send to each other. If both are plain TCP from this package,
-// their readers share an event loop on Linux.
-func Pair(a, b net.Conn) (Stream, Stream, error) {
-	if first, second, err := pairOnLoop(a, b); first != nil || err != nil {
-		return first, second, err
-	}
-	return NewStream(a), NewStream(b), nil
-}
-
 type connStream struct {
 	net.Conn
 	sending sync.Mutex

@@ -25,7 +25,9 @@ const (
 // loop that waits there keeps its processor from other goroutines.
 func (l *loop) run() {
 	for rest := time.Duration(0); ; rest = min(2*rest+slice, maxRest) {
-		l.runInPoller(rest)
+		if l.runInPoller(rest) != nil { // out of descriptors, most likely
+			l.runInKernel()
+		}
 		for processorsToSpare() {
 			runtime.Gosched()
 			if rest /= 2; l.runInKernel() < busyTurns {
@@ -53,18 +55,20 @@ func (l *loop) runInKernel() (turns int) {
 
 // runInPoller runs until atLeast has passed and the loop is busy. Go's poller watches only a copy of the descriptor,
 // as it would otherwise go on waking a thread for each event.
-func (l *loop) runInPoller(atLeast time.Duration) {
+func (l *loop) runInPoller(atLeast time.Duration) error {
 	fd, err := duplicate(uintptr(l.epoll))
 	if err != nil {
-		l.runInKernel()
-		return
+		return err
 	}
 	err = unix.SetNonblock(fd, true)
 	watched := os.NewFile(uintptr(fd), "epoll")
 	defer watched.Close()
 	raw, rawErr := watched.SyscallConn()
+	if err = cmp.Or(err, rawErr); err != nil {
+		return err
+	}
 	began, turns := time.Now().Add(atLeast), 0
-	drain := func(uintptr) (busy bool) {
+	return raw.Read(func(uintptr) (busy bool) {
 		for count := l.poll(); count != 0; count = l.poll() {
 			l.dispatch(count)
 			if elapsed := time.Since(began); elapsed > slice {
@@ -76,10 +80,7 @@ func (l *loop) runInPoller(atLeast time.Duration) {
 			}
 		}
 		return false
-	}
-	if cmp.Or(err, rawErr) != nil || raw.Read(drain) != nil {
-		l.runInKernel()
-	}
+	})
 }
 
 // poll takes the events that are there. It does not wait, so Go's scheduler need not be told.
